@@ -1,0 +1,1 @@
+"""The `xcluster` command: parses options, calls the library, renders the result."""

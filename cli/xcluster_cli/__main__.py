@@ -1,0 +1,3 @@
+from xcluster_cli.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""The command group, and the exit status of each error."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+import sys
+
+import click
+
+from xcluster import EnvironmentMismatchError, InputError, UnreachableError, XClusterError, __version__
+from xcluster_cli import commands
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="xcluster")
+def group() -> None:
+    """Run Python classes and RL training on several machines, after checking that their environments agree.
+
+    \b
+    Example:
+      xcluster start
+      xcluster train CartPole-v1 --address 127.0.0.1:8010
+    """
+
+
+def exit_status(error: XClusterError) -> int:
+    if isinstance(error, InputError):
+        return 2
+    return 3 if isinstance(error, UnreachableError) else 1
+
+
+def main() -> None:
+    # `python -m` puts the current folder first, where the processes that we start would not look.
+    if sys.path and sys.path[0] in ("", os.getcwd()) and sys.argv[0].endswith("__main__.py"):
+        del sys.path[0]
+    try:
+        group(prog_name="xcluster")
+    except XClusterError as error:
+        from xcluster_cli import output
+
+        if isinstance(error, EnvironmentMismatchError):
+            output.show_error(error.headline)
+            output.show_findings(output.err, error.findings)
+        else:
+            output.show_error(str(error))
+        sys.exit(exit_status(error))

@@ -1,0 +1,72 @@
+"""Run Python classes on several machines, after checking that their environments agree."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from xcluster.errors import (
+    ActorDiedError,
+    AuthenticationError,
+    EnvironmentMismatchError,
+    EnvironmentMismatchWarning,
+    Finding,
+    InputError,
+    RemoteError,
+    ResourceError,
+    SerializationError,
+    UnreachableError,
+    XClusterError,
+)
+from xcluster.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from xcluster.api.connection import connect, disconnect, is_connected
+    from xcluster.api.environment import environment_changes, environment_snapshot
+    from xcluster.api.remote import kill, remote_class
+    from xcluster.launch.embedded import LocalCluster
+
+__all__ = [
+    "ActorDiedError",
+    "AuthenticationError",
+    "EnvironmentMismatchError",
+    "EnvironmentMismatchWarning",
+    "Finding",
+    "InputError",
+    "LocalCluster",
+    "RemoteError",
+    "ResourceError",
+    "SerializationError",
+    "UnreachableError",
+    "XClusterError",
+    "connect",
+    "disconnect",
+    "environment_changes",
+    "environment_snapshot",
+    "is_connected",
+    "kill",
+    "remote_class",
+]
+
+# Loaded on first use, so that `import xcluster` costs neither gRPC nor torch.
+_HOMES = {
+    "LocalCluster": "launch.embedded",
+    "connect": "api.connection",
+    "disconnect": "api.connection",
+    "is_connected": "api.connection",
+    "environment_changes": "api.environment",
+    "environment_snapshot": "api.environment",
+    "kill": "api.remote",
+    "remote_class": "api.remote",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "rl":
+            return importlib.import_module("xcluster.rl")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xcluster' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"xcluster.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""The fork server and the process that hosts one actor. Nothing here loads gRPC."""

@@ -1,0 +1,1 @@
+"""The driver's side: its session with the master, and handles to actors."""

@@ -1,0 +1,1 @@
+"""Finding, packing and unpacking the user's code."""

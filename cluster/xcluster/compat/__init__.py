@@ -1,0 +1,1 @@
+"""Other systems' interfaces, built on the public API."""

@@ -1,0 +1,1 @@
+"""What an environment holds, how two differ, and the command that mends it."""

@@ -1,0 +1,81 @@
+"""Errors, warnings, and the findings that they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Finding(NamedTuple):
+    """One difference between two environments: both values, why it matters, and the command that fixes it."""
+
+    severity: Severity
+    kind: str
+    subject: str
+    expected: str
+    actual: str
+    why: str
+    fix: str
+
+    def __str__(self) -> str:
+        details = {"expected": self.expected, "actual": self.actual, "why": self.why, "fix": self.fix}
+        lines = [f"  {label + ':':9} {text}" for label, text in details.items() if text]
+        return "\n".join([f"{self.severity}: {self.subject} ({self.kind})", *lines])
+
+
+class XClusterError(Exception):
+    """The base of every error that xcluster raises."""
+
+
+class InputError(XClusterError, ValueError):
+    """An argument, option or file that xcluster cannot use."""
+
+
+class _WithFindings(Exception):
+    def __init__(self, headline: str, findings: Iterable[Finding] = ()) -> None:
+        self.headline = headline
+        self.findings = list(findings)
+        super().__init__("\n".join([headline, *map(str, self.findings)]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.headline, self.findings)
+
+
+class EnvironmentMismatchError(_WithFindings, XClusterError):
+    """Two environments differ in a way that stops the work. `findings` lists the differences."""
+
+
+class EnvironmentMismatchWarning(_WithFindings, UserWarning):
+    """Two environments differ in a way that may change results. `findings` lists the differences."""
+
+
+class RemoteError(XClusterError):
+    """A method or constructor raised. Also an instance of the original type, where that can be built."""
+
+    remote_type: str = ""
+    remote_traceback: str = ""
+
+
+class ActorDiedError(XClusterError):
+    """The actor's process has ended, or cannot be reached any more."""
+
+
+class ResourceError(XClusterError):
+    """No worker has room for the request."""
+
+
+class SerializationError(XClusterError):
+    """A value cannot be pickled or loaded."""
+
+    part: Literal["argument", "result"] = "argument"
+    step: Literal["pickle", "load"] = "pickle"
+
+
+class AuthenticationError(XClusterError):
+    """The token is missing or wrong, or the peer is not the cluster that the token belongs to."""
+
+
+class UnreachableError(XClusterError):
+    """No master answers at the address."""

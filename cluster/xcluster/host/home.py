@@ -1,0 +1,42 @@
+"""XCLUSTER_HOME, and writing files into it safely."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from xcluster.errors import InputError
+
+
+def home() -> Path:
+    """Where state, logs, tokens and caches live."""
+    if chosen := os.environ.get("XCLUSTER_HOME"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path("xcluster")
+
+
+def folder(*parts: str) -> Path:
+    """A folder in the home, created on first use and closed to other users."""
+    path = home()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for part in parts:
+            path /= part
+            path.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {path}: {error.strerror}; set XCLUSTER_HOME to a writable folder") from None
+    return path
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a file in one step, with mode 0600 from its first byte."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,17 @@
+"""Starting another process under exactly this interpreter."""
+
+from __future__ import annotations
+
+import sys
+
+
+def python_command() -> list[str]:
+    """This interpreter, with the flags that decide what it imports and how it compiles."""
+    flags = sys.flags
+    inherited = {"-I": flags.isolated, "-E": flags.ignore_environment, "-s": flags.no_user_site, "-S": flags.no_site}
+    return [sys.executable, *(flag for flag, on in inherited.items() if on), *["-O"] * flags.optimize]
+
+
+def module_command(module: str) -> list[str]:
+    """Run `module.main()`. Unlike `-m`, this keeps the current folder off `sys.path`, where it could shadow us."""
+    return [*python_command(), "-c", f"import sys; sys.path[:] = filter(None, sys.path); import {module} as m; m.main()"]

@@ -1,0 +1,1 @@
+"""Starting masters and workers."""

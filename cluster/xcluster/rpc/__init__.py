@@ -1,0 +1,1 @@
+"""The control plane's transport: stubs, channels, tokens and TLS."""

@@ -1,0 +1,1 @@
+"""The data plane: frames, serialization, shared memory and the handshake."""
