@@ -1,0 +1,57 @@
+"""The module names that a source file mentions.
+
+This scans text instead of parsing it. That is fast enough for thousands of files at every start, and copes with
+files that don't compile. It errs towards naming too much, such as an import in a docstring, which costs one upload.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import tokenize
+from typing import NamedTuple
+
+_STATEMENT = re.compile(
+    r"(?:^|[;:])[ \t\f]*(?:from\b(?P<base>[\w. \t]+?))?\bimport\b[ \t]*(?P<names>\((?:[^)#]|#.*$)*\)|[\w., \t*]+)",
+    re.MULTILINE,
+)
+_LITERAL_IMPORT = re.compile(r"""(?:import_module|__import__)\(\s*["']([\w.]+)["']\s*[,)]""")
+# "plugins." + name, f"plugins.{name}", "envs.maze:Maze", "main:tsim-v0"
+_DOTTED_STRING = re.compile(r"""["']([^\W\d]\w*)[.:][\w{%"']""")
+
+
+class Mentions(NamedTuple):
+    imported: set[str]
+    quoted: set[str]
+
+
+def scan(source: bytes, package: str) -> Mentions:
+    """What the source imports, with `from a import b` counted as a and a.b, and what its strings seem to name."""
+    text = _decode(source).replace("\\\n", " ")
+    imported = {_absolute(name, package) for name in _LITERAL_IMPORT.findall(text)}
+    for statement in _STATEMENT.finditer(text):
+        listed = re.sub(r"#.*|[()*]", "", statement["names"]).split(",")
+        names = ["".join(re.split(r"\sas\s", name)[0].split()) for name in listed]
+        if statement["base"] is None:
+            imported.update(names)
+        elif base := _absolute("".join(statement["base"].split()), package):
+            imported.update([base, *(f"{base}.{name}" for name in names if name)])
+    return Mentions(imported - {""}, set(_DOTTED_STRING.findall(text)))
+
+
+def _decode(source: bytes) -> str:
+    source = source.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        return source.decode(tokenize.detect_encoding(io.BytesIO(source).readline)[0], "replace")
+    except (SyntaxError, LookupError, UnicodeError):
+        return source.decode("utf-8", "replace")
+
+
+def _absolute(name: str, package: str) -> str:
+    rest = name.lstrip(".")
+    if not (level := len(name) - len(rest)):
+        return name
+    parents = package.split(".") if package else []
+    if level > len(parents):
+        return ""
+    return ".".join([*parents[: len(parents) - level + 1], rest]).rstrip(".")

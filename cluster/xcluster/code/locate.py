@@ -1,0 +1,126 @@
+"""Where the user's own modules are, found as `import` would find them but without running any."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xcluster.code.installed import Installation
+
+
+class Module(NamedTuple):
+    """`file` is None for a namespace package. `root` is None if no `sys.path` entry could lead to it by its name."""
+
+    name: str
+    file: str | None
+    folders: tuple[str, ...]
+    root: str | None
+    own: bool
+
+    @property
+    def package(self) -> str:
+        return self.name if self.folders else self.name.rpartition(".")[0]
+
+
+def search_path() -> list[str]:
+    entries = []
+    for entry in sys.path:
+        if isinstance(entry, str):
+            with contextlib.suppress(FileNotFoundError):  # The current folder was deleted.
+                entries.append(os.path.abspath(entry))
+    return list(dict.fromkeys(entries))
+
+
+def loaded(name: str) -> dict[str, Any]:
+    """The globals of an imported module, or nothing. Reading them this way doesn't wake a lazy module."""
+    try:
+        return object.__getattribute__(sys.modules[name], "__dict__")  # type: ignore[no-any-return]
+    except (KeyError, AttributeError):
+        return {}
+
+
+def script_file() -> str | None:
+    file = loaded("__main__").get("__file__")
+    return os.path.realpath(file) if isinstance(file, str) and os.path.isfile(file) else None
+
+
+class Locator:
+    """Finds modules for one value of `sys.path`."""
+
+    def __init__(self, path: list[str], workdir: str) -> None:
+        self.path = path
+        script = script_file()
+        self.installation = Installation(path, {workdir, os.path.dirname(script) if script else workdir})
+        self._found: dict[str, Module] = {}
+
+    def own(self, name: str) -> Module | None:
+        module = self._find(name)
+        return module if module and module.own else None
+
+    def _find(self, name: str) -> Module | None:
+        if name in self._found:
+            return self._found[name]
+        parent_name, _, last = name.rpartition(".")
+        if not last or os.sep in name or "\0" in name:
+            return None
+        parent = self._find(parent_name) if parent_name else None
+        if (parent and parent.file and not parent.own) or self.installation.is_tool(name.partition(".")[0]):
+            return Module(name, None, (), None, False) if parent is None else parent._replace(name=name)
+        folders = (parent.folders if parent else ()) if parent_name else self.path
+        module = self._imported(name) or self._search(name, folders)
+        if module and module.file:  # What is missing may yet be written, and a namespace may grow.
+            self._found[name] = module
+        return module
+
+    def _imported(self, name: str) -> Module | None:
+        namespace = loaded(name)
+        file = namespace.get("__file__")
+        if not isinstance(file, str):
+            return None
+        if self.installation.contains(file):
+            return Module(name, file, (), None, False)
+        if namespace.get("__name__") != name or not os.path.isfile(file):
+            return None
+        file = os.path.abspath(file)
+        listed = namespace.get("__path__")
+        folders = tuple(map(os.path.abspath, listed)) if isinstance(listed, list) else ()
+        root = _root(name, file)
+        if root in self.path:
+            return Module(name, file, folders, root, not self.installation.provides(name, root))
+        return Module(name, file, folders, root, not self.installation.is_redirected(name.partition(".")[0]))
+
+    def _search(self, name: str, folders: Sequence[str]) -> Module | None:
+        portions: list[str] = []
+        for folder in folders:
+            finder = pkgutil.get_importer(folder)
+            try:
+                spec = finder.find_spec(name) if finder else None
+            except Exception:  # A zip importer compiles the source, which may not compile.
+                continue
+            if spec is None:
+                continue
+            inside = tuple(spec.submodule_search_locations or ())
+            if spec.loader is None or spec.origin is None:
+                portions += inside
+                continue
+            root = _root(name, spec.origin)
+            file = getattr(spec.loader, "archive", spec.origin)
+            return Module(name, file, inside, root, not self.installation.provides(name, root or folder))
+        if not portions:
+            return None
+        roots = [portion.rsplit(os.sep, name.count(".") + 1)[0] or os.sep for portion in portions]
+        own = not any(self.installation.provides(name, root) for root in roots)
+        return Module(name, None, tuple(portions), roots[0], own)
+
+
+def _root(name: str, file: str) -> str | None:
+    """The folder that must be on `sys.path` for this name to lead to this file."""
+    folder, base = os.path.split(file)
+    stem = base.partition(".")[0]
+    path = folder if stem == "__init__" else os.path.join(folder, stem)
+    tail = os.sep + name.replace(".", os.sep)
+    return path.removesuffix(tail) or os.sep if path.endswith(tail) else None

@@ -1,0 +1,177 @@
+"""Carrying the driver's gymnasium registrations to its actors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import pickle
+import re
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xcluster.errors import SerializationError
+
+_REGISTRY_MODULE = "gymnasium.envs.registration"
+_ENTRY_POINTS = ("entry_point", "vector_entry_point")
+_DEFAULTS: dict[str, Any] = {"max_episode_steps": None, "reward_threshold": None, "kwargs": {}}
+
+
+class Registration(NamedTuple):
+    """`fields` is pickled apart, so that only an actor that makes this environment loads it, or fails to."""
+
+    id: str
+    modules: tuple[str, ...]
+    fields: bytes
+    problem: str = ""
+
+
+def capture(own_source: Callable[[str], Path | None]) -> list[Registration]:
+    """Every registration but gymnasium's own. Those of other packages count: the script may be what imports them."""
+    registry = getattr(sys.modules.get(_REGISTRY_MODULE), "registry", {})
+    return [_record(spec, own_source) for spec in list(registry.values()) if not _is_built_in(spec)]
+
+
+def _is_built_in(spec: Any) -> bool:
+    arguments = _built_in_arguments().get(spec.id)
+    try:
+        return arguments is not None and all(getattr(spec, key) == value for key, value in arguments.items())
+    except Exception:  # Arrays among the user's arguments.
+        return False
+
+
+@functools.cache
+def _built_in_arguments() -> dict[str, dict[str, Any]]:
+    """The literal arguments of gymnasium's own register() calls. The registry doesn't say who added what."""
+    import ast
+
+    try:
+        tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return {}
+    calls = {}
+    for node in tree.body:
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            arguments = dict(_DEFAULTS)
+            for keyword in node.value.keywords:
+                with contextlib.suppress(ValueError):
+                    arguments[keyword.arg or ""] = ast.literal_eval(keyword.value)
+            calls[arguments.get("id", "")] = arguments
+    return calls
+
+
+def _record(spec: Any, own_source: Callable[[str], Path | None]) -> Registration:
+    fields = dict(vars(spec))
+    modules = {wrapper.entry_point.partition(":")[0] for wrapper in fields.get("additional_wrappers", ())}
+    try:
+        for key in _ENTRY_POINTS:
+            if isinstance(fields.get(key), str):
+                module, _, name = fields[key].partition(":")
+                modules.add(module)
+                if module == "__main__":  # An actor has another __main__, so the object itself must go.
+                    fields[key] = getattr(sys.modules[module], name)
+        stream = io.BytesIO()
+        _noting_pickler()(stream, modules).dump(fields)
+    except Exception as error:
+        return Registration(spec.id, (), b"", f"{_culprit(fields)}: {error}")
+    return Registration(spec.id, tuple(sorted(filter(own_source, modules))), stream.getvalue())
+
+
+def _culprit(fields: dict[str, Any]) -> str:
+    import cloudpickle
+
+    for name, value in [*((f"kwargs[{key!r}]", item) for key, item in fields["kwargs"].items()), *fields.items()]:
+        try:
+            cloudpickle.dumps(value)
+        except Exception:
+            return name
+    return "entry_point"
+
+
+@functools.cache
+def _noting_pickler() -> Any:
+    import cloudpickle
+
+    class NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def __init__(self, stream: io.BytesIO, modules: set[str]) -> None:
+            super().__init__(stream)
+            self._modules = modules
+
+        def reducer_override(self, value: object) -> Any:
+            if isinstance(value, types.ModuleType):
+                self._modules.add(value.__name__)
+            elif isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
+                self._modules.add(value.__module__)
+            return super().reducer_override(value)
+
+    return NotingPickler
+
+
+def restore(records: Iterable[Registration]) -> None:
+    """Register them now if gymnasium is loaded, and otherwise when it is."""
+    if not (records := list(records)):
+        return
+    if _REGISTRY_MODULE in sys.modules:
+        _register(records)
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(records))
+
+
+class _ImportWatcher:
+    """Finds gymnasium as the other finders do, and registers the records once it has run."""
+
+    def __init__(self, records: list[Registration]) -> None:
+        self._records = records
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name != "gymnasium":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if (spec := finder.find_spec(name, path)) is not None:
+                if spec.loader is not None:
+                    spec.loader.exec_module = functools.partial(self._run, spec.loader.exec_module)  # type: ignore[method-assign]
+                return spec
+        return None
+
+    def _run(self, execute: Callable[[types.ModuleType], None], module: types.ModuleType) -> None:
+        execute(module)
+        if module.__name__ == "gymnasium":
+            _register(self._records)
+
+
+def _register(records: list[Registration]) -> None:
+    gymnasium: Any = sys.modules[_REGISTRY_MODULE]
+
+    class PendingSpec(gymnasium.EnvSpec):  # type: ignore[misc]
+        """Becomes a real spec on first use. Loading it sooner could import a module that is half-way imported."""
+
+        def __init__(self, record: Registration) -> None:
+            self.id, self._record = record.id, record
+            self.namespace, self.name, self.version = gymnasium.parse_env_id(record.id)
+
+        def __getattribute__(self, name: str) -> Any:
+            if name not in ("id", "namespace", "name", "version", "_record", "__class__"):
+                fields = _load(self._record)
+                self.__class__ = gymnasium.EnvSpec
+                self.__dict__ = fields
+            return object.__getattribute__(self, name)
+
+    gymnasium.registry.update({record.id: PendingSpec(record) for record in records})
+    # The module that registered one may be imported here too, and will then register it again.
+    ids = "|".join(re.escape(record.id) for record in records)
+    warnings.filterwarnings("ignore", f".*Overriding environment ({ids}) already in registry")
+
+
+def _load(record: Registration) -> dict[str, Any]:
+    if record.problem:
+        raise SerializationError(
+            f"the gymnasium environment {record.id!r} is registered in the driver, but the registration cannot be "
+            f"pickled, at {record.problem}. Register it in a module that the actor imports, or build that value "
+            "in the environment's constructor."
+        )
+    return dict(pickle.loads(record.fields))

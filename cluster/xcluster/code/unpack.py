@@ -1,0 +1,134 @@
+"""A job's folder on a worker: filling it, and telling what its actors wrote or missed there."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xcluster.code.manifest import STATE_FOLDER, File, Manifest
+from xcluster.errors import InputError, XClusterError
+from xcluster.host.home import write_private
+
+if TYPE_CHECKING:
+    from xcluster.code.store import BlobStore
+
+# By path: the hash that was unpacked, and the file's stamp just afterwards.
+_Record = dict[str, list[str]]
+_RECORD = Path(STATE_FOLDER, "unpacked.json")
+
+
+def unpack(manifest: Manifest, store: BlobStore, folder: Path) -> None:
+    """Copy the manifest's files into the folder, or bring it up to date. Files that actors wrote are left alone."""
+    try:
+        (folder / STATE_FOLDER).mkdir(parents=True, exist_ok=True)
+        with open(folder / STATE_FOLDER / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            record = _read_record(folder)
+            try:
+                _update(manifest, store, folder.resolve(), record)
+            finally:
+                write_private(folder / _RECORD, json.dumps({"format": 1, "files": record}).encode())
+    except OSError as error:
+        raise XClusterError(f"cannot unpack the job's files to {error.filename or folder}: {error.strerror}") from None
+
+
+def _update(manifest: Manifest, store: BlobStore, folder: Path, record: _Record) -> None:
+    changed = [file for file in manifest.files if record.get(file.path, [""])[0] != _version(file)]
+    for name in {manifest.workdir, *manifest.folders, *(os.path.dirname(file.path) for file in changed)}:
+        if not (folder / name).resolve().is_relative_to(folder):
+            raise InputError(f"{name!r} points outside the job's folder")
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for file in changed:
+        target = folder / file.path
+        stamp = _stamp(target)
+        if stamp and stamp != record.get(file.path, ["", ""])[1]:
+            continue
+        data = store.read(file.sha256)
+        if len(data) != file.size:
+            raise InputError(f"{file.path!r} has {len(data)} bytes, but is listed with {file.size}")
+        draft = folder / STATE_FOLDER / "draft"
+        draft.write_bytes(data)
+        draft.chmod(0o755 if file.executable else 0o644)
+        # File times are coarse. Dated back, the copy differs from whatever an actor writes in the same tick.
+        os.utime(draft, ns=(draft.stat().st_mtime_ns - 2 * 10**9,) * 2)
+        draft.replace(target)
+        record[file.path] = [_version(file), _stamp(target)]
+        if stamp and target.suffix == ".py":
+            _forget_bytecode(target)
+
+
+def _forget_bytecode(source: Path) -> None:
+    """Python would trust it after an edit that kept the size, within the same second."""
+    with contextlib.suppress(FileNotFoundError):
+        for cached in (source.parent / "__pycache__").iterdir():
+            if cached.name.startswith(source.stem + "."):
+                cached.unlink(missing_ok=True)
+
+
+def _version(file: File) -> str:
+    return file.sha256 + "x" * file.executable
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.lstat()
+    except FileNotFoundError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _read_record(folder: Path) -> _Record:
+    try:
+        return dict(json.loads((folder / _RECORD).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def written_files(folder: Path) -> list[str]:
+    """The files that actors created or changed, relative to the job's folder."""
+    record = _read_record(folder)
+    written = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in ("__pycache__", STATE_FOLDER)]
+        for path in (Path(parent, name) for name in names):
+            relative = path.relative_to(folder).as_posix()
+            if _stamp(path) != record.get(relative, ["", ""])[1]:
+                written.append(relative)
+    return sorted(written)
+
+
+def missing_file_hint(error: BaseException) -> str | None:
+    """How to ship the file that this error, or one of its causes, did not find."""
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None:
+            break
+        if isinstance(cause, FileNotFoundError) and (name := _shippable_name(cause)):
+            return (
+                f"{name!r} is not among the files that travelled with the job. If the driver has it, include it with "
+                f"xcluster.connect(..., distributed_files=[{name!r}]); a file named in full travels even if ignored."
+            )
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    return None
+
+
+def _shippable_name(error: FileNotFoundError) -> str | None:
+    name = error.filename
+    if name is None and error.args and isinstance(error.args[-1], str):
+        # numpy, and libraries written in other languages, name the file only in the message.
+        found = re.fullmatch(r"(.+) not found\.|No such file[^:]*: ['\"]?(.+?)['\"]?", error.args[-1])
+        name = found and (found[1] or found[2])
+    if not isinstance(name, str | bytes | os.PathLike):
+        return None
+    path = os.fsdecode(name)
+    if not os.path.isabs(path):
+        return path
+    with contextlib.suppress(OSError):  # A path built from a shipped module's __file__ is absolute.
+        if any((parent / _RECORD).exists() for parent in Path(path).parents):
+            return os.path.relpath(path)
+    return None
