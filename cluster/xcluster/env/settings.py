@@ -1,0 +1,116 @@
+"""The `[tool.xcluster]` table of pyproject.toml."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+import sys
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from xcluster.env.probe import normalize
+from xcluster.errors import InputError
+
+POLICIES = ("default", "strict", "lenient")
+DEFAULT_CORE = ("cloudpickle", "numpy", "torch", "gymnasium")
+MAX_PYPROJECT_BYTES = 1 << 20
+
+_KEYS = ("policy", "core", "extend-core", "ignore")
+
+
+@dataclass(frozen=True)
+class Settings:
+    policy: str = "default"
+    core: tuple[str, ...] = DEFAULT_CORE
+    ignore: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.policy not in POLICIES:
+            raise InputError(f"unknown policy {self.policy!r}; choose one of {', '.join(POLICIES)}")
+
+    def ignores(self, subject: str) -> bool:
+        return any(fnmatchcase(normalize(subject), normalize(pattern)) for pattern in self.ignore)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        try:
+            table = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"settings are not valid JSON: {error}") from None
+        return _from_table(table)
+
+
+def load_settings(folder: Path | None = None, policy: str | None = None) -> Settings:
+    """Read the nearest pyproject.toml, from `folder` upwards. `policy` overrides the file's."""
+    settings = Settings()
+    if path := _nearest_pyproject(folder):
+        try:
+            settings = _read(path)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return settings if policy is None else Settings(policy, settings.core, settings.ignore)
+
+
+def _nearest_pyproject(folder: Path | None) -> Path | None:
+    try:
+        start = (folder or Path.cwd()).absolute()
+        return next((p for parent in (start, *start.parents) if (p := parent / "pyproject.toml").is_file()), None)
+    except OSError:  # The folder is gone, or a parent is closed to us.
+        return None
+
+
+def _read(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_PYPROJECT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from None
+    if len(data) > MAX_PYPROJECT_BYTES:
+        raise InputError(f"larger than the limit of {MAX_PYPROJECT_BYTES >> 20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    if "xcluster" not in text.lower():  # Another project's file is not ours to judge.
+        return Settings()
+    tool = parse_toml(text).get("tool")
+    tables = [value for key, value in tool.items() if key.lower() == "xcluster"] if isinstance(tool, dict) else []
+    table = tables[0] if tables else {}
+    if isinstance(table, dict):
+        table = {normalize(key): value for key, value in table.items()}
+        if unknown := sorted(set(table) - set(_KEYS)):
+            raise InputError(f"[tool.xcluster] has no setting {unknown[0]!r}; it takes {', '.join(_KEYS)}")
+    return _from_table(table)
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return dict(tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from None
+
+
+def _from_table(table: object) -> Settings:
+    if not isinstance(table, dict):
+        raise InputError("[tool.xcluster] must be a table")
+    core = _names(table, "core", DEFAULT_CORE) + _names(table, "extend-core", ())
+    policy = str(table.get("policy", "default")).strip().lower()
+    return Settings(policy, tuple(dict.fromkeys(core)), _names(table, "ignore", ()))
+
+
+def _names(table: dict[str, Any], key: str, default: tuple[str, ...]) -> tuple[str, ...]:
+    names = table.get(key, default)
+    if not isinstance(names, list | tuple):
+        raise InputError(f'{key} must be a list of package names, such as ["pandas"]')
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.*?-]+" if key == "ignore" else r"[\w.-]+", name.strip()):
+            raise InputError(f"{key} holds {name!r}, which is not a package name")
+    return tuple(normalize(name.strip()) for name in names)

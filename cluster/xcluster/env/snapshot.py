@@ -1,0 +1,226 @@
+"""A snapshot: typed data about one environment, and how to take, store and read it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from xcluster.env import probe
+from xcluster.errors import InputError
+from xcluster.host.home import folder
+
+FORMAT = 1
+MAX_SNAPSHOT_BYTES = 8 << 20
+PROBE_SECONDS = 150
+OWN_DISTRIBUTION = "xcluster-orchestrator"
+
+normalize = probe.normalize
+
+_EMPTY: Mapping[str, str] = MappingProxyType({})
+
+
+class Interpreter(NamedTuple):
+    implementation: str = ""
+    version: str = ""
+    abi: str = ""
+    platform: str = ""
+    executable: str = ""
+    prefix: str = ""
+    stats: str = ""
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+
+class Package(NamedTuple):
+    """One distribution. docs/environments.md describes each field."""
+
+    name: str = ""
+    version: str = ""  # Of the copy that would load; empty if that copy states none.
+    declared: str = ""  # What the metadata claims.
+    location: str = ""
+    metadata: str = ""
+    modules: tuple[str, ...] = ()  # Outermost importable names; dotted inside a namespace package.
+    roots: Mapping[str, str] = _EMPTY  # Where each of them would load from.
+    requires: tuple[str, ...] = ()
+    installer: str = ""
+    origin: str = "index"  # index, vcs, url, editable, local, conda or path
+    url: str = ""  # For vcs and url, what pip accepts after "name @"; for editable and local, a plain path.
+    conda_name: str = ""
+    build: str = ""  # Wheel tags.
+    problems: Mapping[str, str] = _EMPTY  # Details, by kind of finding.
+    stats: str = ""
+    source: str = ""  # A hash of the source: for editable and path origins, and for all in a deep snapshot.
+    edited: Mapping[str, str] = _EMPTY  # In a deep snapshot, hashes of the files that differ from RECORD.
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    host: str
+    machine: str
+    python: Interpreter
+    packages: Mapping[str, Package]
+    serializers: Mapping[str, str]  # Why the round trip failed; empty where it worked.
+    markers: Mapping[str, str]
+    path: tuple[str, ...] = ()
+    installer: str = "pip"
+    protocol: int | None = None
+    xcluster_version: str = ""
+    xcluster_source: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        packages = [(p.name, p.version, p.location, p.stats, dict(p.problems)) for p in self.packages.values()]
+        own = self.protocol, self.xcluster_source
+        return probe.short_hash([self.python, self.path, own, dict(self.serializers), packages])
+
+    def same_installation(self, other: Snapshot) -> bool:
+        """Whether both are the very same files, seen by one interpreter on one running machine."""
+        return bool(self.machine) and (self.machine, self.digest) == (other.machine, other.digest)
+
+    @cached_property
+    def _owners(self) -> dict[str, Package]:
+        # Where two distributions claim a module, the one of the same name wins.
+        claims = [(module, package) for package in self.packages.values() for module in package.modules]
+        return dict(sorted(claims, key=lambda claim: normalize(claim[0]) == claim[1].name))
+
+    def owner(self, module: str) -> Package | None:
+        """The distribution that provides a module, or anything named inside one."""
+        while module and module not in self._owners:
+            module = module.rpartition(".")[0]
+        return self._owners.get(module)
+
+    def to_data(self) -> dict[str, Any]:
+        return {"format": FORMAT, **{field.name: _plain(getattr(self, field.name)) for field in fields(self)}}
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.to_data(), separators=(",", ":")).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes) -> Snapshot:
+        if len(data) > MAX_SNAPSHOT_BYTES:
+            raise InputError(f"a snapshot may hold {MAX_SNAPSHOT_BYTES >> 20} MiB, and this one is larger")
+        try:
+            parsed = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"not a snapshot: invalid JSON ({error})") from None
+        return cls.from_data(parsed)
+
+    @classmethod
+    def from_data(cls, data: object) -> Snapshot:
+        """Check untrusted data. Unknown keys are skipped, so a later release may add some within one format."""
+        if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
+            raise InputError("not a snapshot: it has no format number; make one with `xcluster env snapshot`")
+        if data["format"] > FORMAT:
+            raise InputError(f"this snapshot has format {data['format']}, which needs a newer xcluster")
+        python = Interpreter(**_checked(data.get("python"), Interpreter._field_defaults, "python"))
+        if not re.match(r"\d{1,4}\.\d{1,4}", python.version):
+            raise InputError("not a valid snapshot: python.version is not a version")
+        if not isinstance(data.get("packages"), dict):
+            raise InputError("not a valid snapshot: packages is not an object")
+        packages = {}
+        for key, value in data["packages"].items():
+            name = normalize(str(key))
+            packages[name] = Package(**{**_checked(value, Package._field_defaults, f"packages.{key}"), "name": name})
+        if data.get("protocol") is not None and type(data["protocol"]) is not int:
+            raise InputError("not a valid snapshot: protocol is not a number")
+        rest = {**_DEFAULTS, **_checked(data, _DEFAULTS, "snapshot")}
+        return cls(python=python, packages=packages, protocol=data.get("protocol"), **rest)
+
+
+_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(("host", "machine", "xcluster_version", "xcluster_source"), ""),
+    "installer": "pip",
+    "path": (),
+    "serializers": _EMPTY,
+    "markers": _EMPTY,
+}
+
+
+def _checked(data: object, defaults: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The known fields of `data`, each of the same shape as its default."""
+    if not isinstance(data, dict):
+        raise InputError(f"not a valid snapshot: {where} is not an object")
+    checked = {}
+    for key in defaults.keys() & data.keys():
+        value, default = data[key], defaults[key]
+        if isinstance(default, str):
+            valid, shape = isinstance(value, str), "a string"
+        elif isinstance(default, tuple):
+            valid, shape = isinstance(value, list) and all(isinstance(v, str) for v in value), "a list of strings"
+        else:
+            valid = isinstance(value, dict) and all(isinstance(v, str) for v in value.values())
+            shape = "an object of strings"
+        if not valid:
+            raise InputError(f"not a valid snapshot: {where}.{key} is not {shape}")
+        checked[key] = tuple(value) if isinstance(value, list) else value
+    return checked
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Package | Interpreter):
+        return {key: _plain(item) for key, item in value._asdict().items() if item or key == "version"}
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, dict | MappingProxyType):
+        return {key: _plain(item) for key, item in value.items()}
+    return value
+
+
+def cache_folder() -> str:
+    """Empty where the home cannot be written: a check then works without its cache."""
+    try:
+        return str(folder("cache", "env"))
+    except InputError:
+        return ""
+
+
+def take_snapshot(python: str | None = None, *, deep: bool = False) -> Snapshot:
+    """Describe this process's environment, or that of another interpreter.
+
+    `deep` also hashes the source of every package, which shows edited files. Jobs do that for what they use.
+    """
+    data = probe.probe(cache_folder(), deep) if python is None else _probe_other(python, deep)
+    return Snapshot.from_data({"format": FORMAT, **data})
+
+
+def _probe_other(python: str, deep: bool) -> dict[str, Any]:
+    import signal
+    import subprocess
+    import tempfile
+
+    executable = os.path.expanduser(python)
+    if os.path.isdir(executable):
+        executable = os.path.join(executable, "bin", "python")
+    command = [executable, "-c", probe.launcher(), "probe", json.dumps({"cache_folder": cache_folder(), "deep": deep})]
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot run {python}: {getattr(error, 'strerror', error)}") from None
+        try:
+            child.wait(PROBE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise InputError(f"{python} did not describe itself within {PROBE_SECONDS} s") from None
+        finally:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+        output.seek(0)
+        text = output.read(2 * MAX_SNAPSHOT_BYTES).decode(errors="replace")
+    if found := re.search(r"(?m)^snapshot (\{.*\})$", text):
+        with contextlib.suppress(ValueError):
+            return dict(json.loads(found[1]))
+    last = text.strip().rpartition("\n")[2][:200] or f"it printed nothing, and ended with status {child.returncode}"
+    raise InputError(f"{python} is not a working Python 3.8 or later: {last}")

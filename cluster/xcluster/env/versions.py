@@ -1,0 +1,34 @@
+"""How far apart two versions are."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Literal
+
+from packaging.version import Version
+
+Distance = Literal["same", "label", "patch", "minor", "major", "unknown"]
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except ValueError:
+        return None
+
+
+def distance(one: str, other: str) -> Distance:
+    """`label` is a difference in the local part only, such as +cpu against +cu121."""
+    if one == other:
+        return "same"
+    a, b = parse(one), parse(other)
+    if a is None or b is None:
+        return "unknown"
+    if (a.epoch, a.major) != (b.epoch, b.major):
+        return "major"
+    if a.minor != b.minor:
+        return "minor"
+    if Version(a.public) != Version(b.public):
+        return "patch"
+    return "same" if a == b else "label"
