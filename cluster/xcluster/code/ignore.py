@@ -7,7 +7,8 @@ import contextlib
 import fnmatch
 import os
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from xcluster.code.manifest import STATE_FOLDER
 
@@ -24,6 +25,9 @@ _SECRET_NAMES = (
 )
 _SECRET = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES)), re.IGNORECASE)
 _IGNORE_FILES = (".gitignore", ".xclusterignore")
+# pathspec lets a line match everything below a matching folder. Git doesn't: it judges each folder on the way down,
+# as our walk does. Ending both the pattern and the path with this mark makes a line match only the entry itself.
+_END = "\x01"
 
 
 def is_secret(name: str) -> bool:
@@ -42,66 +46,55 @@ def is_excluded(path: str, is_folder: bool) -> bool:
     return is_secret(name) or name == ".git" or (is_folder and is_tool_folder(path))
 
 
+class _Rule(NamedTuple):
+    """One line of the ignore file in `folder`, which ends in a slash."""
+
+    folder: str
+    pattern: Any
+    folders_only: bool
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        applies = is_folder or not self.folders_only
+        return applies and self.pattern.match_file(path.removeprefix(self.folder) + _END) is not None
+
+
 class IgnoreRules:
     """The ignore files that apply inside one folder. As in git, the deepest and last matching line decides."""
 
-    def __init__(self, specs: tuple[tuple[str, Any], ...] = ()) -> None:
-        self._specs = specs
+    def __init__(self, rules: tuple[_Rule, ...] = ()) -> None:
+        self._rules = rules
 
     @classmethod
     def above(cls, folder: str, project: str) -> IgnoreRules:
-        """The rules that a folder inherits from its repository or project. Lines that ignore it whole are dropped."""
+        """The rules that a folder inherits from its repository or project, less those that ignore it whole."""
         chain = [folder]
         while not os.path.exists(os.path.join(chain[-1], ".git")):
             if chain[-1] == (parent := os.path.dirname(chain[-1])):
                 chain = chain[: chain.index(project) + 1] if project in chain else [folder]
                 break
             chain.append(parent)
-        specs = []
-        for parent in reversed(chain[1:]):
-            inside = os.path.relpath(folder, parent) + "/"
-            patterns = [line for line in _patterns(parent) if not (line.include and line.match_file(inside))]
-            specs += _spec(parent, patterns)
-        return cls(tuple(specs))
+        rules = (rule for parent in reversed(chain[1:]) for rule in _read_rules(parent))
+        return cls(tuple(rule for rule in rules if not (rule.pattern.include and rule.matches(folder, True))))
 
     def entering(self, folder: str) -> IgnoreRules:
-        return IgnoreRules((*self._specs, *_spec(folder, _patterns(folder))))
+        return IgnoreRules((*self._rules, *_read_rules(folder)))
 
     def ignores(self, path: str, is_folder: bool) -> bool:
-        for prefix, spec in reversed(self._specs):
-            verdict = spec.check_file(path.removeprefix(prefix) + "/" * is_folder).include
-            if verdict is not None:
-                return bool(verdict)
-        return False
+        return next((rule.pattern.include for rule in reversed(self._rules) if rule.matches(path, is_folder)), False)
 
 
-def _spec(folder: str, patterns: list[Any]) -> list[tuple[str, Any]]:
-    if not patterns:
-        return []
-    import pathspec
-
-    return [(os.path.join(folder, ""), pathspec.GitIgnoreSpec(patterns))]
-
-
-def _patterns(folder: str) -> list[Any]:
-    patterns: list[Any] = []
+def _read_rules(folder: str) -> Iterator[_Rule]:
     for name in _IGNORE_FILES:
         for line in _lines(os.path.join(folder, name)):
-            if line.strip() and not line.startswith("#"):
-                patterns += _parse(line)
-    return patterns
+            line = re.sub(r"(?<!\\)\s+$", "", line)
+            if line.strip("!/") and not line.startswith("#") and not line.endswith("\\"):
+                import pathspec
 
-
-def _parse(line: str) -> list[Any]:
-    import pathspec
-
-    # "a/**" means what is in a, but pathspec also matches a itself, which would hide a later "!a/keep".
-    line = re.sub(r"/\*\*\s*$", "/**/*", line)
-    with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
-        return [
-            pattern for pattern in pathspec.GitIgnoreSpec.from_lines([line]).patterns if pattern.include is not None
-        ]
-    return []
+                text = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/")) + _END
+                with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
+                    for pattern in pathspec.GitIgnoreSpec.from_lines([text]).patterns:
+                        if pattern.include is not None:
+                            yield _Rule(os.path.join(folder, ""), pattern, line.endswith("/"))
 
 
 def _lines(path: str) -> list[str]:
