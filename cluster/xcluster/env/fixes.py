@@ -17,6 +17,15 @@ from xcluster.env.versions import parse
 _NEVER_BY_NAME = ("xcluster", "cluster", OWN_DISTRIBUTION)
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
 _CONDA_NAMES = {"torch": "pytorch"}
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python",
+    "dateutil": "python-dateutil",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 
@@ -42,6 +51,14 @@ def install(target: Snapshot, *requirements: str, reinstall: bool = False) -> st
     return advised(" && ".join(commands), "; ".join(advice))
 
 
+def provide(target: Snapshot, module: str) -> str:
+    """Install a module that no known environment has, so that its distribution's name is a guess."""
+    if module in _DISTRIBUTIONS:
+        return install(target, _DISTRIBUTIONS[module])
+    command = install(target, module)
+    return command if "#" in command else advised(command, f"if that is the package that provides {module}")
+
+
 def match(target: Snapshot, wanted: Package, source: Snapshot, *, reinstall: bool = False) -> str:
     """Make `import` in `target` load what `wanted` is in `source`."""
     present = target.packages.get(wanted.name)
@@ -65,6 +82,13 @@ def repair(target: Snapshot, package: Package) -> str:
 def unshadow(package: Package) -> str:
     """Move aside the copy that hides the installed one. Nothing is deleted."""
     return shlex.join(["mv", "--", package.location, f"{package.location}.shadow"])
+
+
+def copy(path: str, source: Snapshot, destination: str, target: Snapshot) -> str:
+    """Bring over code that no installer knows. Overwritten files are kept with a ~."""
+    slash = "" if path.endswith(".py") else "/"
+    origin = path if source.machine == target.machine else f"{source.host}:{path}"
+    return shlex.join(["rsync", "-acb", "--", origin + slash, destination + slash])
 
 
 def uninstall(target: Snapshot, name: str) -> str:

@@ -19,6 +19,7 @@ from typing import Any
 CACHE_FORMAT = 1
 MAX_METADATA_BYTES = 32 << 20
 MAX_TREE_FILES = 20_000
+MAX_LOOSE_MODULES = 2_000
 MAX_DATA_FILE_BYTES = 1 << 20
 ROUND_TRIP_SECONDS = 30
 
@@ -114,7 +115,7 @@ def script_folder() -> str | None:
     if not file or sys.flags.isolated or getattr(sys.flags, "safe_path", False):
         return None
     if spec is None or spec.name == "__main__":
-        return os.path.dirname(os.path.realpath(file))
+        return os.path.dirname(os.path.realpath(str(file)))
     with contextlib.suppress(OSError):
         return os.getcwd()  # python -m
     return None
@@ -280,7 +281,7 @@ def read_distribution(info: str) -> dict[str, Any]:
     files = [path for path in record if is_runtime_file(path)]
     origin, url = read_origin(info)
     listed = read_text(f"{info}/top_level.txt").replace("/", ".").split()
-    found = {
+    found: dict[str, Any] = {
         "name": normalize(fields["name"] if readable else name),
         "declared": fields["version"] if readable else version.partition("-")[0],
         "corrupt": not readable,
@@ -306,18 +307,20 @@ def read_distribution(info: str) -> dict[str, Any]:
     return found
 
 
+def conda_records() -> list[list[str]]:
+    """Name, version and build of everything that conda installed here, Python or not."""
+    entries = list_folder(os.path.join(sys.prefix, "conda-meta"))
+    return [entry[:-5].rsplit("-", 2) for entry in entries if entry.endswith(".json") and entry.count("-") >= 2]
+
+
 def conda_owners(cache: Cache) -> dict[str, str]:
     """Conda's name for each metadata folder that it installed."""
     meta = os.path.join(sys.prefix, "conda-meta")
 
     def read() -> dict[str, str]:
-        owners = {}
-        for entry in list_folder(meta):
-            if entry.endswith(".json") and entry.count("-") >= 2:
-                pattern = r'site-packages/([^/"]+\.(?:dist|egg)-info)["/]'
-                for info in re.findall(pattern, read_text(os.path.join(meta, entry))):
-                    owners[info] = entry.rsplit("-", 2)[0]
-        return owners
+        pattern = r'site-packages/([^/"]+\.(?:dist|egg)-info)["/]'
+        texts = ((record[0], read_text(f"{meta}/{'-'.join(record)}.json")) for record in conda_records())
+        return {info: name for name, text in texts for info in re.findall(pattern, text)}
 
     return dict(cache.get("conda", signature(meta), read))
 
@@ -466,9 +469,8 @@ class Inspector:
         for folder in claims["checkouts"]:
             names += [name for name in self.path.candidates(folder) if self.path.find(name, [folder])]
         guess = claims["name"].replace("-", "_")
-        if not names and self.path.find(guess):
-            names = [guess]
-        return sorted(set(names) - NOT_LIBRARIES, key=lambda name: (name.lower() != guess, name[:1] == "_", name))
+        libraries = set(names) - NOT_LIBRARIES or ({guess} if self.path.find(guess) else set())
+        return sorted(libraries, key=lambda name: (name.lower() != guess, name[:1] == "_", name))
 
     def resolve(self, claims: dict[str, Any]) -> dict[str, str]:
         roots = {}
@@ -559,6 +561,13 @@ class Inspector:
                 bare = {"name": name, "version": written_version(root), "modules": [name], "location": root}
                 packages[name] = self.with_source({**bare, "origin": "path", "roots": {name: root}})
         return packages
+
+    def loose_modules(self, packages: dict[str, dict[str, Any]]) -> list[str]:
+        """Importable names that neither a distribution nor the standard library accounts for."""
+        claimed = {module.partition(".")[0] for package in packages.values() for module in package["modules"]}
+        folders = [f for f in self.path.folders if "lib-dynload" not in f and not self.in_standard_library(f"{f}/x")]
+        names = {name for folder in folders for name in self.path.candidates(folder)}
+        return sorted(names - claimed - {"__pycache__"})[:MAX_LOOSE_MODULES]
 
     def xcluster(self, packages: dict[str, dict[str, Any]]) -> dict[str, Any]:
         installed = packages.get("xcluster-orchestrator", {}).get("roots", {}).get("xcluster")
@@ -721,6 +730,8 @@ def probe(cache_folder: str = "", deep: bool = False) -> dict[str, Any]:
         "installer": installer(packages),
         "serializers": inspector.serializers(packages),
         "packages": packages,
+        "loose": inspector.loose_modules(packages),
+        "conda": {name: version for name, version, _ in conda_records()},
         **inspector.xcluster(packages),
     }
 

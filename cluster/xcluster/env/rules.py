@@ -13,7 +13,7 @@ from xcluster.env.versions import distance
 from xcluster.errors import Finding, Severity
 
 # No policy or ignore lifts these errors: without them nothing can run at all.
-FATAL_KINDS = frozenset({"protocol", "python-version", "serializer", "load-failure"})
+FATAL_KINDS = frozenset({"protocol", "python-version", "serializer", "missing-module", "broken-module", "load-failure"})
 OPTIONAL_SERIALIZERS = ("pyarrow",)
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 
 from xcluster.env.probe import normalize
 from xcluster.errors import InputError
+from xcluster.host.text import read_text
 
 POLICIES = ("default", "strict", "lenient")
 DEFAULT_CORE = ("cloudpickle", "numpy", "torch", "gymnasium")
@@ -50,8 +50,9 @@ def load_settings(folder: Path | None = None, policy: str | None = None) -> Sett
     """Read the nearest pyproject.toml, from `folder` upwards. `policy` overrides the file's."""
     settings = Settings()
     if path := _nearest_pyproject(folder):
+        text = read_text(path, MAX_PYPROJECT_BYTES)
         try:
-            settings = _read(path)
+            settings = _from_pyproject(text)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return settings if policy is None else Settings(policy, settings.core, settings.ignore)
@@ -65,16 +66,7 @@ def _nearest_pyproject(folder: Path | None) -> Path | None:
         return None
 
 
-def _read(path: Path) -> Settings:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_PYPROJECT_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from None
-    if len(data) > MAX_PYPROJECT_BYTES:
-        raise InputError(f"larger than the limit of {MAX_PYPROJECT_BYTES >> 20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+def _from_pyproject(text: str) -> Settings:
     if "xcluster" not in text.lower():  # Another project's file is not ours to judge.
         return Settings()
     tool = parse_toml(text).get("tool")

@@ -70,7 +70,9 @@ class Snapshot:
     packages: Mapping[str, Package]
     serializers: Mapping[str, str]  # Why the round trip failed; empty where it worked.
     markers: Mapping[str, str]
+    conda: Mapping[str, str]  # The version of everything that conda installed, by conda's name.
     path: tuple[str, ...] = ()
+    loose: tuple[str, ...] = ()  # Importable names that belong to no distribution.
     installer: str = "pip"
     protocol: int | None = None
     xcluster_version: str = ""
@@ -99,7 +101,7 @@ class Snapshot:
         return self._owners.get(module)
 
     def to_data(self) -> dict[str, Any]:
-        return {"format": FORMAT, **{field.name: _plain(getattr(self, field.name)) for field in fields(self)}}
+        return {"format": FORMAT, **{field.name: plain(getattr(self, field.name)) for field in fields(self)}}
 
     def to_json(self) -> bytes:
         return json.dumps(self.to_data(), separators=(",", ":")).encode()
@@ -126,10 +128,7 @@ class Snapshot:
             raise InputError("not a valid snapshot: python.version is not a version")
         if not isinstance(data.get("packages"), dict):
             raise InputError("not a valid snapshot: packages is not an object")
-        packages = {}
-        for key, value in data["packages"].items():
-            name = normalize(str(key))
-            packages[name] = Package(**{**_checked(value, Package._field_defaults, f"packages.{key}"), "name": name})
+        packages = {p.name: p for p in (package_from_data(*item) for item in data["packages"].items())}
         if data.get("protocol") is not None and type(data["protocol"]) is not int:
             raise InputError("not a valid snapshot: protocol is not a number")
         rest = {**_DEFAULTS, **_checked(data, _DEFAULTS, "snapshot")}
@@ -140,9 +139,15 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("host", "machine", "xcluster_version", "xcluster_source"), ""),
     "installer": "pip",
     "path": (),
+    "loose": (),
+    "conda": _EMPTY,
     "serializers": _EMPTY,
     "markers": _EMPTY,
 }
+
+
+def package_from_data(name: object, data: object) -> Package:
+    return Package(**{**_checked(data, Package._field_defaults, f"packages.{name}"), "name": normalize(str(name))})
 
 
 def _checked(data: object, defaults: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -165,13 +170,14 @@ def _checked(data: object, defaults: Mapping[str, Any], where: str) -> dict[str,
     return checked
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """As JSON data, without empty fields."""
     if isinstance(value, Package | Interpreter):
-        return {key: _plain(item) for key, item in value._asdict().items() if item or key == "version"}
+        return {key: plain(item) for key, item in value._asdict().items() if item or key == "version"}
     if isinstance(value, tuple):
         return list(value)
     if isinstance(value, dict | MappingProxyType):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     return value
 
 

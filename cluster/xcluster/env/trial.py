@@ -1,0 +1,104 @@
+"""The trial load: on the worker, in a process that may crash, try what the job will need and report the facts."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from xcluster.env import probe, sources, surface
+from xcluster.env.snapshot import Package, cache_folder, package_from_data, plain
+from xcluster.env.versions import distance
+
+_NEVER_EVIDENCE = (ResourceWarning, ImportWarning, SyntaxWarning, BytesWarning, EncodingWarning)
+_NOTICES = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
+
+
+def run_trial(
+    request: dict[str, Any], load: Callable[[], object], progress: Callable[[str], None] = lambda module: None
+) -> dict[str, Any]:
+    """Answer `job.trial_request`. `progress` gets each module before its import, and "" before the payload loads."""
+    report: dict[str, Any] = {"imports": {}, "load": None, "warnings": []}
+
+    def attempt(step: Callable[[], object], ignored: tuple[type[Warning], ...]) -> tuple[object, dict[str, Any] | None]:
+        with warnings.catch_warnings(record=True) as raised:
+            warnings.simplefilter("always")
+            try:
+                return step(), None
+            except BaseException as error:
+                return None, _failure(error)
+            finally:
+                report["warnings"] += [
+                    {"text": surface.warning_text(w), "file": w.filename, "module": w.category.__module__}
+                    for w in raised[:100]
+                    if not issubclass(w.category, ignored)
+                ]
+
+    def import_all(modules: list[str]) -> None:
+        for module in modules:
+            progress(module)
+            # A notice on import says that something will change; for now it works.
+            _, failure = attempt(lambda: importlib.import_module(module), _NEVER_EVIDENCE + _NOTICES)  # noqa: B023
+            if failure:
+                report["imports"][module] = failure
+
+    import_all(request["eager"])
+    progress("")
+    payload, report["load"] = attempt(load, _NEVER_EVIDENCE)
+    import_all(request["lazy"])
+    progress("")
+    report["loaded"] = sorted({name.partition(".")[0] for name in list(sys.modules)})
+    report.update(_inspect_packages(request))
+    differing = [module for name in report.pop("differing") for module in request["packages"][name]["modules"]]
+    names = [name for name in request["names"] if any(f"{name}.".startswith(f"{module}.") for module in differing)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        report["surface"] = surface.describe(names, request["members"])
+        report["incomplete"] = _incomplete_objects(set(names))
+    del payload  # Kept until here, so that its objects could be inspected.
+    return report
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    return {
+        "error": f"{type(error).__name__}: {' '.join(str(error).split())}"[:600],
+        "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
+        "files": [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)][-40:],
+    }
+
+
+def _inspect_packages(request: dict[str, Any]) -> dict[str, Any]:
+    """The used packages as this very process finds them, with their source."""
+    installed = probe.Inspector(cache_folder(), deep=False).packages()
+    packages, details, differing = {}, {}, []
+    for name, theirs in request["packages"].items():
+        package: Package | None = None
+        if name in installed:
+            package = package_from_data(name, installed[name])
+        elif theirs["modules"] and (loose := sources.loose_package(theirs["modules"][0])):
+            package = loose._replace(name=name, version=theirs["version"] and probe.written_version(loose.location))
+        if package is None:
+            continue
+        package = sources.with_source(package)
+        packages[name] = plain(package)
+        gap = distance(theirs["version"], package.version)
+        if gap not in ("same", "label"):
+            differing.append(name)
+        if package.source != theirs["source"] and (gap == "same" or package.origin != "index" or theirs["unusual"]):
+            details[name] = sources.details(package, theirs["touched"])
+    return {"packages": packages, "details": details, "differing": differing}
+
+
+def _incomplete_objects(classes: set[str]) -> dict[str, list[str]]:
+    """Loaded objects that lack an attribute which this side's class expects."""
+    names = {cls: name for name in classes if isinstance(cls := surface.resolve(name), type)}
+    needs = {cls: needed for cls in names if (needed := surface.needed_attributes(cls))}
+    lacking: dict[str, set[str]] = {}
+    for value in gc.get_objects() if needs else ():
+        if type(value) in needs and (absent := needs[type(value)] - set(getattr(value, "__dict__", ()))):
+            lacking.setdefault(names[type(value)], set()).update(absent)
+    return {name: sorted(absent) for name, absent in lacking.items()}
