@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.files import write_files
 
+from support.files import write_files
 from xcluster.code.collect import Collector, collect_folder
 from xcluster.code.walk import expand
 from xcluster.errors import InputError

@@ -8,6 +8,7 @@ import textwrap
 import zipfile
 
 import pytest
+
 from support.files import write_files
 
 PRELUDE = """

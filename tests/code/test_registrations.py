@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import pytest
+
 from support.files import write_files
 
 pytest.importorskip("gymnasium")

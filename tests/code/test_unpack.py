@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from support.files import write_files
 
+from support.files import write_files
 from xcluster.code.collect import collect_folder
 from xcluster.code.store import BlobStore
 from xcluster.code.unpack import missing_file_hint, unpack, written_files

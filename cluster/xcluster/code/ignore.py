@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import fnmatch
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from xcluster.code.manifest import STATE_FOLDER
+from xcluster.host.text import read_text
 
 _TOOL_FOLDERS = {
     *(".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", "node_modules", "site-packages", STATE_FOLDER),
@@ -25,6 +26,7 @@ _SECRET_NAMES = (
 )
 _SECRET = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES)), re.IGNORECASE)
 _IGNORE_FILES = (".gitignore", ".xclusterignore")
+_MAX_IGNORE_FILE_BYTES = 4 << 20
 # pathspec lets a line match everything below a matching folder. Git doesn't: it judges each folder on the way down,
 # as our walk does. Ending both the pattern and the path with this mark makes a line match only the entry itself.
 _END = "\x01"
@@ -100,11 +102,5 @@ def _read_rules(folder: str) -> Iterator[_Rule]:
 def _lines(path: str) -> list[str]:
     if not os.path.isfile(path):
         return []
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError:
-        return []
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").splitlines()
-    return data.decode("utf-8-sig", "surrogateescape").splitlines()
+    # Spelled as this process spells file names, which under an ASCII locale differs from the text.
+    return os.fsdecode(read_text(Path(path), _MAX_IGNORE_FILE_BYTES).encode()).split("\n")

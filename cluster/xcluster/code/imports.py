@@ -11,13 +11,13 @@ import re
 import tokenize
 from typing import NamedTuple
 
-_STATEMENT = re.compile(
-    r"(?:^|[;:])[ \t\f]*(?:from\b(?P<base>[\w. \t]+?))?\bimport\b[ \t]*(?P<names>\((?:[^)#]|#.*$)*\)|[\w., \t*]+)",
-    re.MULTILINE,
-)
-_LITERAL_IMPORT = re.compile(r"""(?:import_module|__import__)\(\s*["']([\w.]+)["']\s*[,)]""")
+# Each pattern starts with a fixed word or character, which the regex engine can skip to.
+_IMPORT = re.compile(r"import\b[ \t]*(\((?:[^)#]|#.*$)*\)|[\w., \t*]+)", re.MULTILINE)
+_BEFORE_IMPORT = re.compile(r"(?:^|[;:])[ \t\f]*(?:from\b([\w. \t]*[. \t]))?$")
+_LITERAL_IMPORT = re.compile(r"""import(?:_module|__)\(\s*["']([\w.]+)["']\s*[,)]""")
 # "plugins." + name, f"plugins.{name}", "envs.maze:Maze", "main:tsim-v0"
-_DOTTED_STRING = re.compile(r"""["']([^\W\d]\w*)[.:][\w{%"']""")
+_DOTTED_STRING = re.compile(r"""'([^\W\d]\w*)[.:][\w{%']""")
+_MAX_LINE = 1000
 
 
 class Mentions(NamedTuple):
@@ -29,14 +29,17 @@ def scan(source: bytes, package: str) -> Mentions:
     """What the source imports, with `from a import b` counted as a and a.b, and what its strings seem to name."""
     text = _decode(source).replace("\\\n", " ")
     imported = {_absolute(name, package) for name in _LITERAL_IMPORT.findall(text)}
-    for statement in _STATEMENT.finditer(text):
-        listed = re.sub(r"#.*|[()*]", "", statement["names"]).split(",")
-        names = ["".join(re.split(r"\sas\s", name)[0].split()) for name in listed]
-        if statement["base"] is None:
+    for statement in _IMPORT.finditer(text):
+        line = text[max(0, statement.start() - _MAX_LINE) : statement.start()].rpartition("\n")[2]
+        if (before := _BEFORE_IMPORT.search(line)) is None:
+            continue
+        listed = re.sub(r"#.*|[()*]", "", statement[1]).split(",")
+        names = [words[0] for words in map(str.split, listed) if words]
+        if before[1] is None:
             imported.update(names)
-        elif base := _absolute("".join(statement["base"].split()), package):
-            imported.update([base, *(f"{base}.{name}" for name in names if name)])
-    return Mentions(imported - {""}, set(_DOTTED_STRING.findall(text)))
+        elif base := _absolute("".join(before[1].split()), package):
+            imported.update([base, *(f"{base}.{name}" for name in names)])
+    return Mentions(imported - {""}, set(_DOTTED_STRING.findall(text.replace('"', "'"))))
 
 
 def _decode(source: bytes) -> str:

@@ -68,8 +68,10 @@ class Locator:
         if not last or os.sep in name or "\0" in name:
             return None
         parent = self._find(parent_name) if parent_name else None
-        if (parent and parent.file and not parent.own) or self.installation.is_tool(name.partition(".")[0]):
-            return Module(name, None, (), None, False) if parent is None else parent._replace(name=name)
+        if parent and parent.file and not parent.own:
+            return parent  # What is inside an installed package is installed too.
+        if self.installation.is_tool(name.partition(".")[0]):
+            return None
         folders = (parent.folders if parent else ()) if parent_name else self.path
         module = self._imported(name) or self._search(name, folders)
         if module and module.file:  # What is missing may yet be written, and a namespace may grow.
