@@ -1,0 +1,1 @@
+"""Requirements and lock files, read as demands on an environment."""

@@ -1,0 +1,130 @@
+"""conda's environment.yml, and the package lists that `conda list --export` and `--explicit` write."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import yaml
+from packaging.specifiers import SpecifierSet
+
+from xcluster.env.demands.conda_names import distribution_name, is_python_package
+from xcluster.env.demands.model import MAX_WANTS, Demand, Markers, Place, Want
+from xcluster.env.demands.requirements import RequirementsReader
+from xcluster.env.demands.syntax import first_line, quoted, specifiers
+from xcluster.errors import InputError
+
+MAX_CHARACTERS = 256 << 10  # YAML is slow to parse, and an export of 1,000 packages is a fifth of this
+
+_SPEC = re.compile(r"(?:\S*::)?([A-Za-z0-9_][\w.+-]*)([^\[]*)(?:\[(.*)\])?", re.ASCII)
+_BUILD = re.compile(r"(?<=[^\s=<>!~,|])[=\s]\s*([^\s=<>!~,|]+)$")
+_CLAUSE = re.compile(r"(==|!=|<=|>=|~=|<|>|=)?([\w.+!*]+)", re.ASCII)
+_ARCHIVE = re.compile(r".*/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+_PLATFORMS = {"linux": ("linux",), "osx": ("darwin",), "win": ("win32",), "unix": ("linux", "darwin")}
+
+
+def read_environment_yml(path: Path, text: str, markers: Markers) -> Demand:
+    pip = RequirementsReader(markers)
+    for node in _dependencies(path, text):
+        place = Place(path, node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            pip.wants += _wants(node.value, place) if node.value else []
+            continue
+        if not isinstance(node, yaml.MappingNode):
+            raise place.error("a dependency must be a package, or `pip:` with a list")
+        for key, value in node.value:
+            selector = re.fullmatch(r"sel\((linux|osx|win|unix)\)", _scalar(key, path))
+            if selector:
+                applies = markers["sys_platform"] in _PLATFORMS[selector[1]]
+                pip.wants += _wants(_scalar(value, path), place) if applies else []
+            elif key.value.lower() == "pip":
+                for item in _items(value, path, "pip"):
+                    pip.read_line(_scalar(item, path).strip(), Place(path, item.start_mark.line + 1))
+            else:
+                raise place.error(f"{quoted(key.value + ':')} is not a dependency; write name=version")
+    return Demand(path, tuple(pip.wants))
+
+
+def read_package_list(path: Path, text: str) -> Demand:
+    wants: list[Want] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.strip()
+        if number > MAX_WANTS or len(line) > 2000:
+            raise Place(path, number).error(f"past the limit of {MAX_WANTS:,} lines of 2,000 characters")
+        if line and not line.startswith(("#", "@EXPLICIT", "List of packages")):
+            archive = _ARCHIVE.fullmatch(line)
+            wants += _wants("{}=={}={}".format(*archive.groups()) if archive else line, Place(path, number))
+    return Demand(path, tuple(wants))
+
+
+def _dependencies(path: Path, text: str) -> list[yaml.Node]:
+    """Nodes rather than values: they keep their lines, `3.10` stays text, and aliases are not multiplied out."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path} is larger than the limit of {MAX_CHARACTERS >> 10} KiB for an environment file")
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise Place(path, line).error(f"not valid YAML: {cause}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        raise Place(path, line).error(f"not valid YAML: {first_line(error)}") from None
+    pairs = root.value if isinstance(root, yaml.MappingNode) else []
+    lists = [value for key, value in pairs if _scalar(key, path).lower() == "dependencies"]
+    if not lists:
+        raise Place(path, 1).error("not a conda environment file: it has no `dependencies:` list")
+    return [item for node in lists for item in _items(node, path, "dependencies")]
+
+
+def _items(node: yaml.Node, path: Path, key: str) -> list[yaml.Node]:
+    if isinstance(node, yaml.SequenceNode):
+        return list(node.value)
+    if node.tag.endswith(":null"):
+        return []
+    raise Place(path, node.start_mark.line + 1).error(f"`{key}:` must be a list, with `- ` before each item")
+
+
+def _scalar(node: yaml.Node, path: Path) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise Place(path, node.start_mark.line + 1).error("expected text here, not a list or a mapping")
+    return str(node.value)
+
+
+def _wants(spec: str, place: Place) -> list[Want]:
+    """A match specification, such as `conda-forge::numpy=1.26=py311_0`. Nothing, for what isn't Python's."""
+    if len(spec) > 2000 or not (found := _SPEC.fullmatch(spec.strip())):
+        raise place.error(f"{quoted(spec)} is not a conda package specification")
+    name, version, build = found[1].lower(), found[2].strip(), ""
+    if trailing := _BUILD.search(version):
+        version, build = version[: trailing.start()], trailing[1]
+    pairs = re.findall(r"""(\w+)\s*=\s*(?:['"]([^'"]*)['"]|([^,\s]+))""", found[3] or "")
+    keys = {key: inside or bare for key, inside, bare in pairs}
+    version, build = keys.get("version", version), keys.get("build", build)
+    if name != "python" and not is_python_package(name, build):
+        return []
+    allowed = _versions(re.sub(r"\s", "", version), place)
+    return [Want(distribution_name(name), place, allowed, conda_name="" if build == "pypi_0" else name)]
+
+
+def _versions(text: str, place: Place) -> tuple[SpecifierSet, ...]:
+    if not text:
+        return ()
+    fuzzy = text.startswith("=") and not text.startswith("==")
+    choices = [
+        ",".join(filter(None, (_clause(clause, fuzzy, text, place) for clause in choice.split(","))))
+        for choice in text.split("|")
+    ]
+    return tuple(specifiers(choice, place) for choice in choices) if all(choices) else ()
+
+
+def _clause(text: str, fuzzy: bool, whole: str, place: Place) -> str:
+    if not (found := _CLAUSE.fullmatch(text)):
+        raise place.error(f"{quoted(whole)} is not a version constraint")
+    operator, version = found[1] or ("=" if fuzzy else "=="), found[2].rstrip("*").rstrip(".")
+    if not version:
+        return ""
+    # `=1.26` means 1.26.*, which PEP 440 can say of a plain release only.
+    prefix = (operator == "=" or found[2].endswith("*")) and operator in ("=", "==", "!=")
+    wildcard = ".*" if prefix and re.fullmatch(r"[\d.]+", version) else ""
+    return f"{'==' if operator == '=' else operator}{version}{wildcard}"

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from xcluster.env.demands.judge import judge_demand
+from xcluster.env.rules import Side
+from xcluster.env.snapshot import Snapshot
+
+COMMIT = "0123456789" * 4
+
+
+@pytest.fixture
+def judge(files):
+    def judge(text, packages, name="r.txt", installer="uv"):
+        packages = {n: p if isinstance(p, dict) else {"version": p} for n, p in packages.items()}
+        python = {"version": "3.11.7", "executable": "/env/bin/python", "prefix": str(files.folder)}
+        snapshot = Snapshot.from_data({"format": 1, "python": python, "packages": packages, "installer": installer})
+        return list(judge_demand(files.demand(files.write(name, text)), Side("this environment", snapshot)))
+
+    return judge
+
+
+def kinds(findings):
+    return [(finding.severity, finding.kind, finding.subject) for finding in findings]
+
+
+def test_even_a_patch_release_violates_a_pin(judge):
+    (finding,) = judge("six\nnumpy==2.2.6", {"numpy": "2.2.5", "six": "1.17.0", "unlisted": "1"})
+    assert kinds([finding]) == [("error", "demand-version", "numpy")]
+    assert "==2.2.6" in finding.expected and "r.txt:2" in finding.expected and "2.2.5" in finding.actual
+    assert finding.fix == "uv pip install --python /env/bin/python numpy==2.2.6"
+
+
+def test_prereleases_and_local_labels_satisfy_a_range(judge):
+    assert judge("numpy>=2\ntorch==2.5.1", {"numpy": "2.3.0rc1", "torch": "2.5.1+cpu"}) == []
+
+
+@pytest.mark.parametrize("installed", ["2.5.1+cpu", "2.5.1"])
+def test_another_build_of_the_pinned_release_is_a_note(judge, installed):
+    assert kinds(judge("torch==2.5.1+cu121", {"torch": installed})) == [("note", "local-label", "torch")]
+
+
+def test_a_constraint_binds_only_what_is_installed_and_shapes_the_fix(judge, files):
+    files.write("c.txt", "numpy<2\nsix==1.16.0\nidna==3.6")
+    numpy, six = sorted(judge("-c c.txt\nnumpy>=1.26", {"six": "1.17.0"}))
+    assert kinds([numpy, six]) == [("error", "demand-missing", "numpy"), ("error", "demand-version", "six")]
+    assert ">=1.26,<2" in numpy.fix
+
+
+def test_an_extra_needs_what_it_adds_and_what_that_adds(judge):
+    requires = ["lab[plot]; extra == 'all'", "cycler>=1; extra == 'plot'", "ray; extra == 'ray'", "not a requirement"]
+    lab = {"version": "1", "requires": [*requires, "pywin32; extra == 'all' and os_name == 'nt'"]}
+    assert kinds(judge("lab[all]", {"lab": lab})) == [("error", "demand-missing", "cycler")]
+    assert judge("lab", {"lab": lab}) == []
+
+
+def test_condas_freeze_lines_need_only_presence_and_never_reach_a_fix(judge):
+    text = (
+        "numpy @ file:///croot/numpy_and_numpy_base_1708638617955/work\nsix @ file:///tmp/build/80754af9/six_164/work"
+    )
+    (finding,) = judge(text, {"numpy": "2.2.6"})
+    assert (finding.kind, finding.fix) == ("demand-missing", "uv pip install --python /env/bin/python six")
+
+
+def test_a_private_package_is_never_looked_up_by_name(judge):
+    (finding,) = judge("lab @ file:///srv/private/lab", {})
+    assert finding.fix.startswith("uv pip install --python /env/bin/python /srv/private/lab ")
+
+
+def test_a_pinned_commit_is_compared_with_the_installed_one(judge):
+    line = "lab @ git+https://example.org/lab.git@"
+    lab = {"lab": {"version": "1", "origin": "vcs", "url": f"git+https://example.org/lab.git@{COMMIT}"}}
+    assert judge(line + COMMIT[:8], lab) == judge(line + "main", lab) == []
+    (finding,) = judge(line + "f" * 40, lab)
+    assert finding.kind == "demand-revision" and line + "f" * 40 in finding.fix
+    assert kinds(judge(line + COMMIT, {"lab": "1"})) == [("note", "demand-unverified", "lab")]
+
+
+def test_a_line_without_a_name_is_matched_by_where_a_package_came_from(judge):
+    lab = {"lab": {"version": "1", "origin": "editable", "url": "/srv/lab"}}
+    assert judge("-e file:///srv/lab", lab) == []
+    assert kinds(judge("-e /srv/lab", {})) == [("note", "demand-unverified", "lab")]
+
+
+def test_the_files_own_project_need_not_be_installed_but_its_libraries_must(judge, files):
+    files.write("pyproject.toml", '[project]\nname = "trainer"')
+    files.write("sim/pyproject.toml", '[project]\nname = "sim"')
+    findings = judge("-e .\n-e ./sim", {})
+    assert kinds(findings) == [("note", "demand-missing", "trainer"), ("error", "demand-missing", "sim")]
+    assert findings[1].fix.endswith(f"-e {files.folder}/sim")
+
+
+def test_a_python_outside_the_files_range_is_an_error(judge):
+    (finding,) = judge('lock-version = "1.0"\nrequires-python = ">=3.12"', {}, "pylock.toml")
+    assert kinds([finding]) == [("error", "demand-version", "python")] and "--python 3.12" in finding.fix
+    assert judge("dependencies: [python=3.11]", {}, "environment.yml") == []
+
+
+def test_a_lock_for_other_platforms_is_an_error(judge):
+    findings = judge("""lock-version = "1.0"\nenvironments = ["os_name == 'nt'"]""", {}, "pylock.toml")
+    assert kinds(findings) == [("error", "demand-platform", "python")]
+
+
+def test_condas_own_records_settle_names_that_no_table_knows(judge, files):
+    files.write("conda-meta/novel-tool-1.0-0.json", json.dumps({"files": ["bin/novel-tool"]}))
+    files.write("conda-meta/py-novel-2.0-0.json", json.dumps({"files": ["site-packages/novel-0.0.dist-info/RECORD"]}))
+    novel = {"novel": {"version": "0.0", "origin": "conda", "conda_name": "py-novel"}}
+    text = "dependencies: [novel-tool=1.0, py-novel=2.0, matplotlib-base=3.9]"
+    (finding,) = judge(text, novel, "environment.yml", installer="micromamba")
+    assert finding.subject == "matplotlib"
+    assert finding.fix == f"micromamba install -y -p {files.folder} 'matplotlib-base==3.9.*'"
