@@ -1,0 +1,202 @@
+"""Building, in xcluster's cache, an environment that matches a snapshot."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from xcluster.env import fixes
+from xcluster.env.dependencies import closure
+from xcluster.env.probe import read_text, short_hash, some
+from xcluster.env.rules import Side, compare_pythons, version_note
+from xcluster.env.snapshot import OWN_DISTRIBUTION, Package, Snapshot, take_snapshot
+from xcluster.env.sync.plan import Pin, plan
+from xcluster.env.sync.pythons import create_venv
+from xcluster.env.sync.uv import Outcome, Uv
+from xcluster.env.sync.wheel import required_names
+from xcluster.env.versions import distance
+from xcluster.errors import Finding, InputError, XClusterError
+from xcluster.host.home import folder, write_private
+
+_FINISHED = "xcluster-synced"
+_WHEEL_NAME = re.compile(r"xcluster_orchestrator-[\w.+!]+-py3-none-any\.whl")
+_UV_COULD_NOT_WORK = 2  # as opposed to 1: it worked, and a package cannot be had
+
+
+class Synced(NamedTuple):
+    python: Path
+    findings: list[Finding]  # what could not be reproduced
+    reused: bool = False
+
+
+def build_environment(
+    reference: Snapshot, wheel: tuple[str, bytes], progress: Callable[[str], None], *, download_python: bool = False
+) -> Synced:
+    """An environment with the reference's Python and packages, and the xcluster in `wheel`.
+
+    One that already matches is reused, and one that was damaged is repaired. No other environment is written to.
+    """
+    if not _WHEEL_NAME.fullmatch(wheel[0]):
+        raise XClusterError(f"{wheel[0][:100]!r} is not the name of an xcluster wheel")
+    pins = plan(reference)
+    wanted = [(pin.package.name, pin.package.version, pin.requirements) for pin in pins]
+    key = short_hash([reference.python[:3], wanted, hashlib.sha256(wheel[1]).hexdigest()])
+    root = folder("cache", "envs") / key
+    python = root / "bin" / "python"
+    download = download_python or os.environ.get("UV_PYTHON_DOWNLOADS") == "automatic"
+    try:
+        with _locked(root.with_suffix(".lock"), progress) as lock:
+            uv = Uv(lock, progress)
+            present = _inspect(python) if (root / _FINISHED).exists() else None
+            if present is None:  # New, or left half made. A venv cannot be moved, so it is built in place.
+                progress(f"creating an environment with Python {reference.python.version} in {root}")
+                create_venv(uv, root, reference, download, progress)
+            known = read_text(str(root / _FINISHED)).split()
+            damaged = {name for name, flaw in _flaws(present).items() if flaw not in known} if present else set()
+            builder = _Builder(uv, python, pins, present.packages if present else {}, damaged, progress)
+            builder.install_pins()
+            builder.install_xcluster(wheel, reference)
+            result = present if present and not builder.changed else take_snapshot(str(python), deep=True)
+            # Packages that overwrite each other's files are flawed from the start, and no repair would change that.
+            flaws = [flaw for name, flaw in _flaws(result).items() if name not in damaged & builder.failures.keys()]
+            write_private(root / _FINISHED, "\n".join(flaws).encode())
+    except OSError as error:
+        raise XClusterError(f"cannot build an environment in {root}: {error.strerror or error}") from None
+    if not builder.changed:
+        progress(f"reusing {root}")
+    findings = _differences(pins, builder.failures, Side("the reference", reference), Side("the copy", result))
+    return Synced(python, sorted(findings, key=lambda finding: finding.severity == "note"), not builder.changed)
+
+
+@contextlib.contextmanager
+def _locked(path: Path, progress: Callable[[str], None]) -> Iterator[int]:
+    with open(path, "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress("waiting for another sync of the same environment")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()
+        fcntl.flock(file, fcntl.LOCK_UN)  # A build may have left a daemon behind that shares the descriptor.
+
+
+def _inspect(python: Path) -> Snapshot | None:
+    try:
+        return take_snapshot(str(python), deep=True)
+    except InputError:  # Its Python has been removed.
+        return None
+
+
+def _flaws(snapshot: Snapshot) -> dict[str, str]:
+    """A hash of what is wrong with each package whose files were edited or deleted."""
+    flaws = {
+        name: [dict(package.edited), package.problems.get("missing-files"), package.problems.get("corrupt-metadata")]
+        for name, package in snapshot.packages.items()
+    }
+    return {name: short_hash([name, flaw]) for name, flaw in flaws.items() if any(flaw)}
+
+
+class _Builder:
+    def __init__(
+        self,
+        uv: Uv,
+        python: Path,
+        pins: list[Pin],
+        present: Mapping[str, Package],
+        damaged: set[str],
+        progress: Callable[[str], None],
+    ) -> None:
+        self.changed = False
+        self.failures = {pin.package.name: pin.obstacle for pin in pins if not pin.requirements}
+        self._uv, self._python, self._pins, self._progress = uv, python, pins, progress
+        self._present, self._damaged = present, damaged
+
+    def install_pins(self) -> None:
+        sound = {name: package for name, package in self._present.items() if name not in self._damaged}
+        needed = [pin for pin in self._pins if pin.requirements and not pin.is_met_by(sound.get(pin.package.name))]
+        if needed:
+            self._progress(f"installing {some(pin.package.name for pin in needed)}")
+            self._install(needed)
+
+    def _install(self, pins: list[Pin]) -> None:
+        """Install together what can be. After a failure, those that uv named are tried apart from the rest."""
+        outcome = self._run([pin.requirements[0] for pin in pins], [pin.package.name for pin in pins], "--no-deps")
+        if outcome.status == 0:
+            return
+        words = set(re.findall(r"[a-z0-9][a-z0-9-]*", outcome.output.lower()))
+        from_index = not any("://" in pin.requirements[0] for pin in pins)
+        if outcome.status == _UV_COULD_NOT_WORK and from_index:
+            if not self._present:
+                raise XClusterError(f"uv could not install the packages: {outcome.cause}")
+            self.failures |= {pin.package.name: outcome.cause for pin in pins}  # What is there still serves offline.
+        elif len(pins) > 1:
+            named = [pin for pin in pins if pin.package.name in words]
+            first = named if 0 < len(named) < len(pins) else pins[: len(pins) // 2]
+            self._install(first)
+            self._install([pin for pin in pins if pin not in first])
+        elif pins[0].requirements[1:]:
+            self._progress(f"{pins[0].requirements[0]} is not available; trying {pins[0].requirements[1]}")
+            self._install([pins[0]._replace(requirements=pins[0].requirements[1:])])
+        else:
+            self.failures[pins[0].package.name] = outcome.cause
+
+    def install_xcluster(self, wheel: tuple[str, bytes], reference: Snapshot) -> None:
+        """Add xcluster, and whatever the packages need on this machine but not on the reference's."""
+        if OWN_DISTRIBUTION in self._present.keys() - self._damaged and not self.changed:
+            return
+        self._progress("installing xcluster")
+        pins = {pin.package.name: pin for pin in self._pins}
+        installed = take_snapshot(str(self._python)).packages
+        kept = [
+            pin.requirements[0] if "/" in pin.requirements[0] else f"{name}=={installed[name].declared}"
+            for name, pin in pins.items()
+            if name in installed and name not in self.failures
+        ]
+        # What failed must not come in by name as a dependency, unless xcluster cannot run without it.
+        essential = closure([OWN_DISTRIBUTION], reference).keys() | required_names(wheel[1])
+        barred = [f"{name}; sys_platform == 'none'" for name in self.failures if name not in essential]
+        with tempfile.TemporaryDirectory() as scratch:
+            overrides = Path(scratch, "overrides.txt")
+            path = folder("cache", "envs", self._python.parents[1].name, "wheels") / wheel[0]
+            path.write_bytes(wheel[1])
+            overrides.write_text("".join(f"{line}\n" for line in kept + barred))
+            for requirements in ([str(path), *kept], [str(path)]):
+                outcome = self._run(requirements, [OWN_DISTRIBUTION], "--overrides", str(overrides))
+                if outcome.status == 0:
+                    return
+        raise XClusterError(f"uv could not install xcluster and its dependencies: {outcome.cause}")
+
+    def _run(self, requirements: list[str], names: list[str], *options: str) -> Outcome:
+        damaged = [name for name in names if name in self._damaged]
+        # uv links files from its cache, so an edit in the environment has changed the cached copy too.
+        repair = [*(f"--reinstall-package={name}" for name in damaged), "--no-cache"] if damaged else []
+        outcome = self._uv.install(self._python, requirements, *options, *repair)
+        self.changed |= outcome.status == 0
+        return outcome
+
+
+def _differences(pins: list[Pin], failures: dict[str, str], reference: Side, copy: Side) -> Iterator[Finding]:
+    yield from compare_pythons(reference, copy)
+    for pin in pins:
+        wanted, name = pin.package, pin.package.name
+        present = copy.snapshot.packages.get(name)
+        gap = distance(wanted.version, present.version) if present else "unknown"
+        values = reference.holds(name), copy.holds(name)
+        if gap == "label":
+            yield version_note(wanted, reference, copy, "")
+        elif gap != "same" or (present and wanted.origin in ("vcs", "url") and name in failures):
+            why = failures.get(name) or "another copy comes first on the search path"
+            yield Finding(
+                "warning", "not-reproduced", name, *values, why, fixes.match(copy.snapshot, wanted, reference.snapshot)
+            )
+        elif wanted.edited or (wanted.origin == "path" and present and present.source != wanted.source):
+            why = f"the reference's files in {wanted.location} are not those of the release, which the copy has"
+            fix = fixes.advised(fixes.repair(reference.snapshot, wanted), f"on {reference.snapshot.host}")
+            yield Finding("warning", "not-reproduced", name, *values, why, fix)
