@@ -1,0 +1,109 @@
+"""Train the reference tasks with their presets, and print the table of docs/training-results.md.
+
+    python benchmarks/learning.py [TASK ...] [--out DIR] [--picture FILE]
+
+Runs that are complete in DIR are reused, so an interrupted benchmark goes on where it stopped.
+The exit status is 1 if a task misses its required return.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from xcluster import rl
+from xcluster.rl.curve import Curve, draw_curves
+from xcluster.rl.run_folder import read_metrics
+
+SAMPLERS = 2
+EPISODES = 50
+EVALUATION_SEED = 10_000
+
+
+class Task(NamedTuple):
+    title: str
+    env: str
+    algo: str
+    steps: int
+    reference: str
+    required: float | None
+    seeds: tuple[int, ...] = (0, 1, 2)
+    lstm: bool | None = None
+
+
+TASKS = {
+    "ppo-cartpole": Task("PPO, CartPole-v1", "CartPole-v1", "ppo", 100_000, "500", 495),
+    "a2c-cartpole": Task("A2C, CartPole-v1", "CartPole-v1", "a2c", 500_000, "500", 475),
+    "ppo-acrobot": Task("PPO, Acrobot-v1, filters on", "Acrobot-v1", "ppo", 500_000, "-86", -95),
+    "a2c-acrobot": Task("A2C, Acrobot-v1, filters on", "Acrobot-v1", "a2c", 500_000, "-83", -95),
+    "ppo-pendulum": Task("PPO, Pendulum-v1", "Pendulum-v1", "ppo", 100_000, "-172", -230),
+    "ppo-lstm": Task("PPO with LSTM, CartPoleNoVel-v1", "CartPoleNoVel-v1", "ppo", 100_000, "500", 450),
+    "ppo-no-memory": Task(
+        "The same without the LSTM", "CartPoleNoVel-v1", "ppo", 100_000, "about 50", None, lstm=False
+    ),
+    "ppo-halfcheetah": Task("PPO, HalfCheetah-v5, filters on", "HalfCheetah-v5", "ppo", 1_000_000, "1,443", 1400, (0,)),
+}
+
+
+def run(task: Task, seed: int, out: Path) -> float:
+    """The evaluation return of the run's last checkpoint."""
+    result = out / "evaluation.json"
+    if not result.exists():
+        config = {} if task.lstm is None else {"lstm": task.lstm}
+        resume = out if any(out.glob("checkpoints/step-*")) else None
+        arguments = {"algo": task.algo, "steps": task.steps, "samplers": SAMPLERS, "seed": seed, "config": config}
+        rl.train(task.env, out=out, resume=resume, **arguments)
+        result.write_text(json.dumps(rl.evaluate(out, episodes=EPISODES, seed=EVALUATION_SEED).returns))
+    return statistics.fmean(json.loads(result.read_text()))
+
+
+def curve(out: Path) -> Curve:
+    return [(row["steps"], row["mean_return"]) for row in read_metrics(out) if row["mean_return"] is not None]
+
+
+def save_picture(charts: list[Image.Image], path: Path) -> None:
+    (width, height), columns = charts[0].size, min(2, len(charts))
+    sheet = Image.new("RGB", (columns * width, -(-len(charts) // columns) * height), "white")
+    for index, chart in enumerate(charts):
+        sheet.paste(chart, (index % columns * width, index // columns * height))
+    sheet.quantize(64).save(path, optimize=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of {', '.join(TASKS)} (default: all)")
+    parser.add_argument("--out", type=Path, default=Path("runs/learning"), help="where the run folders go")
+    parser.add_argument("--picture", type=Path, help="write the curves here, as PNG")
+    options = parser.parse_args()
+    if unknown := [name for name in options.tasks if name not in TASKS]:
+        parser.error(f"unknown task {unknown[0]}")
+
+    print("| Task | Steps | Return | By seed | Reference | Required |\n|---|--:|--:|---|--:|--:|")
+    charts, missed = [], []
+    for name in options.tasks or TASKS:
+        task = TASKS[name]
+        folders = [options.out / f"{name}-{seed}" for seed in task.seeds]
+        returns = [run(task, seed, folder) for seed, folder in zip(task.seeds, folders, strict=True)]
+        median, by_seed = statistics.median(returns), " / ".join(f"{value:,.1f}" for value in returns)
+        required = "" if task.required is None else f"{task.required:,}"
+        print(
+            f"| {task.title} | {task.steps:,} | {median:,.1f} | {by_seed} | {task.reference} | {required} |", flush=True
+        )
+        charts.append(draw_curves(task.title, [curve(folder) for folder in folders], (460, 260)))
+        if task.required is not None and median < task.required:
+            missed.append(name)
+    if options.picture:
+        save_picture(charts, options.picture)
+    if missed:
+        print(f"below the required return: {', '.join(missed)}", file=sys.stderr)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

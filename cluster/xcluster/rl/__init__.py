@@ -1,0 +1,48 @@
+"""Reinforcement learning on a cluster: `train`, `evaluate` and `load`."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from xcluster import InputError
+
+if TYPE_CHECKING:
+    from xcluster.rl.evaluation import evaluate
+    from xcluster.rl.policy import Policy, load
+    from xcluster.rl.results import Episode, Evaluation, Summary
+    from xcluster.rl.training import train
+
+__all__ = ["Episode", "Evaluation", "Policy", "Summary", "evaluate", "load", "train"]
+
+# Loaded on first use, so that a sampler imports only what it runs.
+_HOMES = {
+    "Episode": "results",
+    "Evaluation": "results",
+    "Policy": "policy",
+    "Summary": "results",
+    "evaluate": "evaluation",
+    "load": "policy",
+    "train": "training",
+}
+_NEEDED = ("gymnasium", "torch", "safetensors", "threadpoolctl", "google_crc32c", "PIL")
+
+
+def _require_extra() -> None:
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f"training needs the rl extra, and this Python has no {', '.join(missing)}\n"
+            '  fix: in a checkout of xcluster, run: pip install ".[rl]"'
+        )
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xcluster.rl' has no attribute {name!r}")
+        _require_extra()
+        value = globals()[name] = getattr(importlib.import_module(f"xcluster.rl.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,128 @@
+"""Action distributions over a network's outputs, in numpy, with their derivatives."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from xcluster import InputError
+from xcluster.rl.arrays import Array
+from xcluster.rl.observations import discrete_components
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+# From the loss's derivative by each row's log-probability, and by the entropy of any row, to that by the outputs.
+Backward = Callable[[Array, float], Array]
+
+
+class Categorical:
+    """One softmax for each component of a Discrete, MultiDiscrete or MultiBinary action."""
+
+    dtype = np.int64
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._space = space
+        components = discrete_components(space) or [(0, 2)] * math.prod(space.shape or ())
+        self._starts = np.array([start for start, _ in components])
+        edges = [0, *itertools.accumulate(count for _, count in components)]
+        self.groups = [slice(low, high) for low, high in itertools.pairwise(edges)]
+        self.size = len(components)
+        self.head_width = self.output_width = edges[-1]
+
+    def noise(self, random: np.random.Generator, *leading: int) -> Array:
+        return random.gumbel(size=(*leading, self.head_width)).astype(np.float32)
+
+    def choose(self, outputs: Array, noise: Array | float) -> Array:
+        """A sample; with no noise, the likeliest action."""
+        scores = outputs + noise
+        if self.size == 1:
+            return scores.argmax(1)[:, None]  # type: ignore[no-any-return]
+        return np.stack([scores[:, group].argmax(1) for group in self.groups], 1)
+
+    def for_environment(self, actions: Array) -> Any:
+        if isinstance(self._space, spaces.Discrete):
+            return (actions + self._starts).ravel().tolist()
+        return (actions + self._starts).astype(self._space.dtype).reshape(-1, *self._space.shape or ())
+
+    def score(self, outputs: Array, actions: Array) -> tuple[Array, Array, Backward]:
+        """Each row's log-probability and entropy, and the way back."""
+        rows = np.arange(len(outputs))
+        log_prob = np.zeros(len(outputs), np.float32)
+        entropy = np.zeros(len(outputs), np.float32)
+        kept = []
+        for group, chosen in zip(self.groups, actions.T, strict=True):
+            # The floor keeps the products finite where a custom model masks an action with -inf.
+            logs = np.maximum(outputs[:, group] - outputs[:, group].max(1, keepdims=True), -1e30)
+            probs = np.exp(logs)
+            total = probs.sum(1, keepdims=True)
+            probs /= total
+            logs -= np.log(total)
+            negative_entropy = (probs * logs).sum(1, keepdims=True)
+            log_prob += logs[rows, chosen]
+            entropy -= negative_entropy[:, 0]
+            kept.append((group, chosen, probs, logs, negative_entropy))
+
+        def backward(by_log_prob: Array, by_entropy: float) -> Array:
+            gradient = np.empty_like(outputs)
+            for group, chosen, probs, logs, negative_entropy in kept:
+                part = np.multiply(probs, -by_log_prob[:, None], out=gradient[:, group])
+                part[rows, chosen] += by_log_prob
+                if by_entropy:
+                    part -= by_entropy * probs * (logs - negative_entropy)
+            return gradient
+
+        return log_prob, entropy, backward
+
+
+class Gaussian:
+    """Independent normal distributions. The outputs are the means, then the logs of the deviations."""
+
+    dtype = np.float32
+
+    def __init__(self, space: spaces.Box) -> None:
+        self._space = space
+        self.size = self.head_width = math.prod(space.shape)
+        self.output_width = 2 * self.size
+
+    def noise(self, random: np.random.Generator, *leading: int) -> Array:
+        return random.standard_normal((*leading, self.size), np.float32)
+
+    def choose(self, outputs: Array, noise: Array | float) -> Array:
+        return outputs[:, : self.size] + np.exp(outputs[:, self.size :]) * noise  # type: ignore[no-any-return]
+
+    def for_environment(self, actions: Array) -> Any:
+        """Only the environment sees the clipped action: learning needs the one that was drawn."""
+        space = self._space
+        clipped = np.minimum(np.maximum(actions.reshape(-1, *space.shape), space.low), space.high)
+        return (clipped if space.low.dtype.kind == "f" else clipped.round()).astype(space.dtype, order="C")
+
+    def score(self, outputs: Array, actions: Array) -> tuple[Array, Array, Backward]:
+        means, log_stds = outputs[:, : self.size], outputs[:, self.size :]
+        precision = np.exp(-log_stds)
+        distance = (actions - means) * precision
+        squared = distance * distance
+        log_volume = log_stds.sum(1) + self.size * HALF_LOG_2PI
+
+        def backward(by_log_prob: Array, by_entropy: float) -> Array:
+            weight = by_log_prob[:, None]
+            return np.concatenate([weight * distance * precision, weight * (squared - 1) + by_entropy], 1)
+
+        return -0.5 * squared.sum(1) - log_volume, log_volume + 0.5 * self.size, backward
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution_for(space: Space[Any]) -> Distribution:
+    if isinstance(space, spaces.Box):
+        return Gaussian(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Categorical(space)
+    raise InputError(
+        f"{type(space).__name__} actions are not supported; use Discrete, MultiDiscrete, MultiBinary or Box"
+    )

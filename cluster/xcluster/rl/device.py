@@ -1,0 +1,32 @@
+"""The device boundary. No other module turns an array into a tensor, or a tensor into an array."""
+
+from __future__ import annotations
+
+import warnings
+
+import torch
+
+from xcluster.rl.arrays import Array
+
+
+class Device:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @classmethod
+    def choose(cls, wanted: str) -> Device:
+        if wanted != "cpu" and torch.cuda.is_available():
+            return cls("cuda")
+        if wanted == "cuda":
+            warnings.warn("a GPU was asked for, but torch finds none; the learner runs on the CPU", stacklevel=2)
+        return cls("cpu")
+
+    def place(self, module: torch.nn.Module) -> None:
+        module.to(self.name)
+
+    def put(self, array: Array) -> torch.Tensor:
+        """On the CPU, the tensor shares the array's memory."""
+        return torch.from_numpy(array).to(self.name)
+
+    def fetch(self, tensor: torch.Tensor) -> Array:
+        return tensor.detach().cpu().numpy().copy()

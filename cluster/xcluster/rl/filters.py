@@ -1,0 +1,56 @@
+"""Running statistics that merge exactly, and the filters made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from xcluster.rl.arrays import Array
+
+LIMIT = 10.0  # filtered values stay within this many deviations
+_EPSILON = 1e-8
+
+
+class Moments(NamedTuple):
+    """Immutable, so what a sampler has seen can be added to the total only by saying so."""
+
+    samples: int
+    mean: Array
+    squares: Array  # the sum of squared distances from the mean
+
+    @classmethod
+    def empty(cls, width: int) -> Moments:
+        return cls(0, np.zeros(width), np.zeros(width))
+
+    @classmethod
+    def of(cls, rows: Array) -> Moments:
+        mean = rows.mean(0, dtype=np.float64)
+        return cls(len(rows), mean, np.square(rows - mean).sum(0))
+
+    def merge(self, other: Moments) -> Moments:
+        """The pairwise update of Chan, Golub and LeVeque."""
+        if not (samples := self.samples + other.samples):
+            return self
+        shift, share = other.mean - self.mean, other.samples / samples
+        return Moments(
+            samples, self.mean + shift * share, self.squares + other.squares + shift**2 * self.samples * share
+        )
+
+    @property
+    def variance(self) -> Array:
+        return self.squares / self.samples if self.samples > 1 else np.ones_like(self.squares)
+
+
+def observation_filter(moments: Moments | None) -> Callable[[Array], Array]:
+    if moments is None:
+        return lambda rows: rows
+    mean, scale = moments.mean, 1 / np.sqrt(moments.variance + _EPSILON)
+    return lambda rows: np.minimum(np.maximum((rows - mean) * scale, -LIMIT), LIMIT).astype(np.float32)
+
+
+def scale_rewards(rewards: Array, returns: Moments) -> Array:
+    """Divide by the deviation of discounted returns. Subtracting a mean would change the task."""
+    scaled: Array = np.clip(rewards / np.sqrt(returns.variance + _EPSILON), -LIMIT, LIMIT)
+    return scaled.astype(np.float32)

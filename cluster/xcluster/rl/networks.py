@@ -1,0 +1,183 @@
+"""The torch modules: features (a CNN for images, or the user's module), then LSTM, MLP and heads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xcluster import InputError
+from xcluster.rl import user_code
+from xcluster.rl.arrays import Array
+from xcluster.rl.device import Device
+from xcluster.rl.mlp import HEAD_GAINS, HIDDEN_GAIN
+from xcluster.rl.model import Blueprint
+from xcluster.rl.observations import VECTOR
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+
+
+class Segments(NamedTuple):
+    """Sequences cut where episodes begin, and padded, so that one LSTM call runs them all."""
+
+    rows: Tensor  # (time, segment): the row to read; the padding reads row 0
+    places: Tensor  # for each row, its place in the flattened (time, segment) result
+    sequences: Tensor  # for each segment, the sequence that it is part of
+    continues: Tensor  # (segment, 1): 1 where it goes on from the stored memory, 0 where it starts afresh
+
+    @classmethod
+    def cut(cls, starts: Array, length: int, device: Device) -> Segments:
+        row = np.arange(len(starts))
+        opens = starts | (row % length == 0)
+        first_rows, segment = np.flatnonzero(opens), np.cumsum(opens) - 1
+        time = row - first_rows[segment]
+        rows = np.zeros((time.max() + 1, len(first_rows)), np.int64)
+        rows[time, segment] = row
+        continues = (~starts[first_rows, None]).astype(np.float32)
+        return cls(*map(device.put, (rows, time * len(first_rows) + segment, first_rows // length, continues)))
+
+
+def _initialized(layer: nn.Linear | nn.Conv2d, gain: float = HIDDEN_GAIN) -> nn.Module:
+    nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type, unused-ignore]
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _cnn(channels: int, height: int, width: int) -> nn.Module:
+    """The network of the DQN paper, or a smaller one for images that are too small for it."""
+    large = min(height, width) >= 36
+    layers: list[nn.Module] = []
+    for filters, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1), (32, 3, 2)]:
+        layers += [_initialized(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU()]
+        channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    features = _initialized(nn.Linear(channels * height * width, 512 if large else 128))
+    return nn.Sequential(*layers, nn.Flatten(), features, nn.ReLU())
+
+
+class Features(nn.Module):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.cnns = nn.ModuleDict({key: _cnn(*shape) for key, shape in blueprint.encoder.images.items()})
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        if not self.cnns:
+            return observations[VECTOR]
+        # Convolutions on a CPU are much faster with the channels last.
+        images = {key: observations[key].contiguous(memory_format=torch.channels_last) for key in self.cnns}
+        return torch.cat([observations[VECTOR], *(cnn(images[key] / 255) for key, cnn in self.cnns.items())], 1)
+
+
+class CustomFeatures(nn.Module):
+    """Hands the user's module its observations in the structure of their space."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        assert blueprint.custom is not None
+        self._parts = blueprint.encoder.parts
+        self.module = blueprint.custom(blueprint.observation_space, blueprint.action_space)
+        if not isinstance(self.module, nn.Module):
+            raise TypeError(f"it gave a {type(self.module).__name__}, not a torch.nn.Module")
+
+    def forward(self, observations: dict[str, Tensor]) -> Any:
+        tree: dict[Any, Any] = {}
+        for part in self._parts:
+            if part.key == VECTOR:
+                columns = observations[VECTOR][:, part.columns]
+                value = columns if part.one_hot else columns.reshape(-1, *part.shape)
+            else:
+                value = observations[part.key] / 255
+            *branches, leaf = (None, *part.path)
+            node = tree
+            for branch in branches:
+                node = node.setdefault(branch, {})
+            node[leaf] = value
+        return self.module(tree[None])
+
+
+class Body(nn.Module):
+    def __init__(self, blueprint: Blueprint, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, blueprint.lstm_size) if blueprint.lstm_size else None
+        widths = [blueprint.lstm_size or width, *blueprint.hidden]
+        self.layers = nn.ModuleList(_initialized(nn.Linear(*pair)) for pair in itertools.pairwise(widths))
+        self.activation = _ACTIVATIONS[blueprint.activation]()
+        self.width = widths[-1]
+
+    def forward(self, features: Tensor, memory: Tensor, segments: Segments | None) -> tuple[Tensor, Tensor]:
+        """With no segments, each row is one step from its own memory, and the memory after it is returned."""
+        if self.lstm is not None:
+            if segments is not None:
+                memory = memory[segments.sequences] * segments.continues
+            state = tuple(half[None].contiguous() for half in memory.chunk(2, 1))
+            steps, state = self.lstm(features[None] if segments is None else features[segments.rows], state)
+            features = steps[0] if segments is None else steps.flatten(0, 1)[segments.places]
+            memory = torch.cat(state, 2)[0]
+        for layer in self.layers:
+            features = self.activation(layer(features))
+        return features, memory
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        head_width = blueprint.distribution.head_width
+        gaussian = blueprint.distribution.output_width > head_width
+        self.log_std = nn.Parameter(torch.full((head_width,), blueprint.log_std)) if gaussian else None
+        try:
+            self.features = (CustomFeatures if blueprint.custom else Features)(blueprint)
+            with torch.no_grad():
+                blank = blueprint.encoder.allocate(2)
+                sample = self.features.eval()({key: Device("cpu").put(array) for key, array in blank.items()})
+        except Exception as error:
+            if blueprint.custom is None:
+                raise
+            raise InputError(f"cannot use custom_model: {user_code.describe(error)}") from error
+        self._has_heads = isinstance(sample, tuple)
+        _check_custom(sample, blueprint)
+        if self._has_heads:
+            return
+        self.policy_body = Body(blueprint, sample.shape[1])
+        self.policy_head = _initialized(nn.Linear(self.policy_body.width, head_width), HEAD_GAINS["policy"])
+        self.value_body = None if blueprint.share_layers else Body(blueprint, sample.shape[1])
+        self.value_head = _initialized(nn.Linear(self.policy_body.width, 1), HEAD_GAINS["value"])
+
+    def forward(
+        self, observations: dict[str, Tensor], memory: Tensor, segments: Segments | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.features(observations)
+        if self._has_heads:
+            outputs, values = features
+        elif self.value_body is None:
+            shared, memory = self.policy_body(features, memory, segments)
+            outputs, values = self.policy_head(shared), self.value_head(shared)
+        else:
+            half = memory.shape[1] // 2
+            policy, policy_memory = self.policy_body(features, memory[:, :half], segments)
+            value, value_memory = self.value_body(features, memory[:, half:], segments)
+            outputs, values = self.policy_head(policy), self.value_head(value)
+            memory = torch.cat([policy_memory, value_memory], 1)
+        if self.log_std is not None:
+            outputs = torch.cat([outputs, self.log_std.expand_as(outputs)], 1)
+        return outputs, values.reshape(-1), memory
+
+
+def _check_custom(sample: Any, blueprint: Blueprint) -> None:
+    width = blueprint.distribution.head_width
+    results = sample if isinstance(sample, tuple) else (sample,)
+    shapes = [tuple(result.shape) if isinstance(result, Tensor) else () for result in results]
+    if not isinstance(sample, tuple):
+        fits = len(shapes[0]) == 2 and shapes[0][0] == 2
+    elif blueprint.lstm_size or blueprint.hidden:
+        raise InputError("a custom_model that returns its own (outputs, values) cannot be given lstm or hidden")
+    else:
+        fits = len(shapes) == 2 and shapes[0] == (2, width) and math.prod(shapes[1]) == 2
+    if not fits:
+        raise InputError(
+            f"for 2 observations, custom_model must return features of shape (2, N), or outputs of shape (2, {width}) "
+            f"and values of shape (2,); it returned {' and '.join(map(str, shapes))}"
+        )

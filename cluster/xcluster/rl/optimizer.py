@@ -1,0 +1,38 @@
+"""Adam and RMSprop on one flat vector, which may be a numpy array or a tensor on any device.
+
+Building a `torch.optim` optimizer imports torch's compiler, which takes longer than a short run.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+_EPSILON = 1e-5
+
+
+class Optimizer:
+    def __init__(self, kind: str, max_norm: float | None, zeros: Any) -> None:
+        self._adam = kind == "adam"
+        self._max_norm = max_norm
+        self.updates = 0
+        self.mean = zeros
+        self.square = zeros + 0
+
+    def step(self, gradient: Any, lr: float) -> tuple[Any, float]:
+        """What to subtract from the parameters, and the gradient's norm before clipping. Uses up `gradient`."""
+        norm = math.sqrt(float(gradient @ gradient))
+        if self._max_norm and norm + 1e-6 > self._max_norm:
+            gradient *= self._max_norm / (norm + 1e-6)
+        self.updates += 1
+        decay = 0.999 if self._adam else 0.99
+        self.square *= decay
+        self.square += (1 - decay) * gradient * gradient
+        divisor = self.square**0.5
+        if not self._adam:
+            return lr * gradient / (divisor + _EPSILON), norm
+        self.mean *= 0.9
+        self.mean += 0.1 * gradient
+        correction = math.sqrt(1 - decay**self.updates)
+        divisor += _EPSILON * correction
+        return lr * correction / (1 - 0.9**self.updates) * self.mean / divisor, norm

@@ -1,0 +1,128 @@
+"""RLlib's names for settings, old and new."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xcluster.rl import values
+
+
+def _each(setting: str, spellings: str) -> dict[str, str]:
+    return dict.fromkeys(spellings.split(), setting)
+
+
+SPELLINGS = {
+    **_each("algo", "run algorithm"),
+    **_each("env_kwargs", "env_config"),
+    **_each("max_episode_steps", "horizon"),
+    **_each("steps", "timesteps_total num_env_steps_sampled num_env_steps_sampled_lifetime agent_timesteps_total"),
+    **_each("iterations", "training_iteration"),
+    **_each("target_return", "episode_reward_mean episode_return_mean"),
+    **_each("max_episodes", "episodes_total num_episodes_lifetime"),
+    **_each("max_seconds", "time_total_s"),
+    **_each("samplers", "workers num_workers num_rollout_workers num_env_runners"),
+    **_each("envs_per_sampler", "num_envs_per_worker num_envs_per_env_runner"),
+    **_each("batch_size", "train_batch_size train_batch_size_per_learner"),
+    **_each("rollout_steps", "sample_batch_size rollout_fragment_length"),
+    **_each("minibatch_size", "sgd_minibatch_size mini_batch_size_per_learner"),
+    **_each("epochs", "num_sgd_iter num_epochs"),
+    **_each("lr", "lr_schedule learning_rate"),
+    **_each("clip", "clip_param"),
+    **_each("entropy_coef", "entropy_coeff entropy_coeff_schedule"),
+    **_each("value_coef", "vf_loss_coeff"),
+    **_each("gae_lambda", "lambda lambda_ use_gae"),
+    **_each("max_grad_norm", "grad_clip"),
+    **_each("hidden", "fcnet_hiddens"),
+    **_each("activation", "fcnet_activation"),
+    **_each("share_layers", "vf_share_layers"),
+    **_each("lstm", "use_lstm"),
+    **_each("lstm_size", "lstm_cell_size"),
+    **_each("sequence_length", "max_seq_len"),
+    **_each("custom_model_kwargs", "custom_model_config custom_options"),
+    **_each("device", "num_gpus num_gpus_per_learner num_gpus_per_learner_worker"),
+    **_each("checkpoint_iterations", "checkpoint_freq checkpoint_frequency"),
+    **_each("keep_checkpoints", "keep_checkpoints_num num_to_keep"),
+    **_each("on_episode", "on_episode_end"),
+    **_each("on_iteration", "on_train_result"),
+}
+
+# These win over the constant that stands beside them.
+OVERRIDING = frozenset({"lr_schedule", "entropy_coeff_schedule", "use_gae"})
+
+# Mappings whose keys count as if they stood at the top.
+_SECTIONS = """
+    config stop model model_config model_config_dict _model_config callbacks checkpoint_config env_runners
+    sampler_results env_runner_results
+"""
+SECTIONS = frozenset(_SECTIONS.split())
+
+_MEANINGLESS = {
+    "xcluster does not use TensorFlow or compile models": """
+        use_pytorch framework eager eager_tracing eager_max_retraces tf_session_args local_tf_session_args
+        torch_compile_learner torch_compile_worker
+    """,
+    "PPO limits its steps by clipping the policy ratio alone": "kl_coeff kl_target use_kl_loss vf_clip_param",
+    "there is one learner, and each sampler takes one CPU": """
+        num_cpus_per_worker num_gpus_per_worker num_cpus_for_driver num_cpus_per_env_runner num_gpus_per_env_runner
+        num_cpus_for_main_process num_cpus_for_local_worker num_learners num_learner_workers num_cpus_per_learner
+        custom_resources_per_worker resources_per_trial placement_strategy simple_optimizer _fake_gpus
+        microbatch_size
+    """,
+    "rollouts are synchronous and of a fixed length": """
+        batch_mode sample_async remote_worker_envs remote_env_batch_wait_ms compress_observations sample_timeout_s
+        soft_horizon no_done_at_end count_steps_by create_env_on_driver create_env_on_local_worker
+        gym_env_vectorize_mode
+    """,
+    "lost samplers are always replaced": """
+        ignore_worker_failures recreate_failed_workers ignore_env_runner_failures restart_failed_env_runners
+        max_failures
+    """,
+    "use `xcluster eval` on the run folder": """
+        evaluation_interval evaluation_duration evaluation_duration_unit evaluation_num_episodes evaluation_config
+        evaluation_num_workers evaluation_num_env_runners evaluation_parallel_to_training monitor render_env
+        record_env
+    """,
+    "--out names the run folder and --resume continues one": "local_dir storage_path upload_dir restore name",
+    "a run is one trial, which always ends with a checkpoint": """
+        num_samples checkpoint_at_end checkpoint_score_attr export_formats
+    """,
+    "reporting is fixed": """
+        log_level verbose log_sys_usage min_iter_time_s min_time_s_per_iteration timesteps_per_iteration
+        min_sample_timesteps_per_iteration min_train_timesteps_per_iteration metrics_smoothing_episodes
+        metrics_num_episodes_for_smoothing collect_metrics_timeout
+    """,
+    "the only callbacks are on_episode and on_iteration": """
+        on_episode_start on_episode_step on_sample_end on_postprocess_traj callbacks_class
+    """,
+    "the built-in networks have no such option; see custom_model": """
+        conv_filters conv_activation free_log_std no_final_linear post_fcnet_hiddens post_fcnet_activation
+        head_fcnet_hiddens head_fcnet_activation lstm_use_prev_action lstm_use_prev_reward
+        lstm_use_prev_action_reward use_attention dim grayscale zero_mean framestack custom_preprocessor
+        fcnet_kernel_initializer fcnet_bias_initializer
+    """,
+    "it switches a part that only RLlib has": """
+        preprocessor_pref clip_actions normalize_actions synchronize_filters use_critic shuffle_sequences
+        shuffle_batch_per_epoch explore exploration_config grad_clip_by disable_env_checking enable_connectors
+        enable_rl_module_and_learner enable_env_runner_and_connector_v2 _enable_new_api_stack
+        _enable_rl_module_api _enable_learner_api _disable_preprocessor_api update_worker_filter_stats
+        use_worker_filter_stats
+    """,
+}
+MEANINGLESS = {key: why for why, keys in _MEANINGLESS.items() for key in keys.split()}
+
+UNSET = object()
+
+
+def translate(key: str, value: Any) -> Any:
+    """RLlib's value as xcluster says it, or UNSET where it only asks for the default."""
+    if value is None and key != "grad_clip":
+        return UNSET
+    if key.startswith("num_gpus"):
+        return "cuda" if values.number(0)(value) else UNSET
+    if key == "use_gae":
+        return UNSET if values.flag(value) else 1.0
+    if key == "rollout_fragment_length" and str(value).lower() == "auto":
+        return UNSET
+    if SPELLINGS[key] == "samplers":
+        return max(1, values.whole(0, 4096)(value))  # with 0, RLlib samples in its learner
+    return value

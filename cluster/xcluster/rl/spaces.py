@@ -1,0 +1,53 @@
+"""Spaces as JSON, so that a checkpoint opens without its environment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from xcluster import InputError
+from xcluster.rl.arrays import Array
+
+
+def to_json(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Box):
+        bounds = {"low": _bound(space.low), "high": _bound(space.high)}
+        return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, to_json(part)] for key, part in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [to_json(part) for part in space.spaces]}
+    raise InputError(f"{type(space).__name__} spaces are not supported; wrap the environment so that it has a Box")
+
+
+def _bound(bound: Array) -> list[Any]:
+    flat = bound.ravel()
+    if (flat == flat[:1]).all():
+        flat = flat[:1]
+    return [value if np.isfinite(value) else str(value) for value in flat.tolist()]  # JSON has no infinity
+
+
+def from_json(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Box":
+            low, high = (np.resize(np.array(data[end], data["dtype"]), data["shape"]) for end in ("low", "high"))
+            return spaces.Box(low, high, tuple(data["shape"]), data["dtype"])
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["shape"])
+        case "Dict":
+            return spaces.Dict([(key, from_json(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return spaces.Tuple(from_json(part) for part in data["spaces"])
+    raise ValueError(f"unknown space {data['type']!r}")

@@ -1,0 +1,88 @@
+"""Finding the user's modules, classes and functions by name, and naming them for later."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
+from typing import Any
+
+from xcluster import InputError
+from xcluster.rl.config import Reference
+
+
+@contextmanager
+def searching(folders: Iterable[str] = ()) -> Iterator[None]:
+    """Make imports look in the current folder first, and in `folders` last."""
+    first, last = os.getcwd(), [folder for folder in folders if folder not in sys.path]
+    sys.path.insert(0, first)
+    sys.path += last
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        for folder in (first, *last):
+            with suppress(ValueError):
+                sys.path.remove(folder)
+
+
+def _module_name(written: str) -> str:
+    return os.path.normpath(written[:-3]).replace(os.sep, ".") if written.endswith(".py") else written
+
+
+def exists(name: str) -> bool:
+    top = _module_name(name).partition(".")[0]
+    return top in sys.modules or importlib.util.find_spec(top) is not None
+
+
+def import_module(name: str) -> ModuleType:
+    name = _module_name(name)
+    if not all(name.split(".")):
+        raise InputError(f"cannot import {name!r}: give a module's name, such as my_envs or my_package.envs")
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise InputError(f"there is no module {name!r} in {os.getcwd()} or among the installed packages") from None
+        raise InputError(f"importing {name} failed: {describe(error)}") from error
+
+
+def describe(error: BaseException) -> str:
+    """One line on an exception in the user's code, with its place."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if len(frames) > 1 else ""
+    return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"
+
+
+def resolve(reference: Reference, role: str) -> Callable[..., Any]:
+    """The class or function that "module:name" stands for. `role` is the setting that holds it."""
+    if not isinstance(reference, str):
+        return reference
+    module, colon, name = reference.partition(":")
+    from_python = f"{role} was {reference}, which only Python can supply; pass it again as {role}="
+    if reference.startswith("<"):
+        raise InputError(from_python)
+    if not colon:
+        raise InputError(f"{role} must be written as module:name, not {reference!r}")
+    found = _lookup(import_module(module), name)
+    if not callable(found):
+        raise InputError(from_python if module == "__main__" else f"{role}: {module} has no class or function {name!r}")
+    return found  # type: ignore[no-any-return]
+
+
+def name_of(reference: Reference) -> str:
+    """The name that `resolve` takes, or a description in angle brackets where there is none."""
+    if isinstance(reference, str):
+        return reference
+    module, name = getattr(reference, "__module__", ""), getattr(reference, "__qualname__", type(reference).__name__)
+    return f"{module}:{name}" if _lookup(sys.modules.get(module), name) is reference else f"<{name.strip('<>')}>"
+
+
+def _lookup(module: ModuleType | None, name: str) -> Any:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)

@@ -1,0 +1,131 @@
+"""Parsers for the values of settings. Each raises a ValueError that says what it expected."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xcluster.rl.schedules import Schedule
+
+Parser = Callable[[Any], Any]
+
+
+def _as_float(value: Any) -> float:
+    """NaN for what is no finite number, so that it fails every comparison."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | str):
+        return math.nan
+    try:
+        result = float(value.replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else value)
+    except (ValueError, OverflowError):
+        return math.nan
+    return result if math.isfinite(result) else math.nan
+
+
+def number(low: float = -math.inf, high: float = math.inf) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        if low <= (result := _as_float(value)) <= high:
+            return result
+        if high < math.inf:
+            raise ValueError(f"a number from {low:g} to {high:g}")
+        raise ValueError(f"a number of {low:g} or more" if low > -math.inf else "a number")
+
+    return parse
+
+
+def whole(low: int = 1, high: int = 10**15) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and (short := re.fullmatch(r"\s*([\d.]+)([kKM])\s*", value)):
+            value = short[1] + ("e6" if short[2] == "M" else "e3")
+        if low <= (result := _as_float(value)) <= high and result.is_integer():
+            return int(result)
+        raise ValueError(f"a whole number from {low} to {high:,}" if high < 10**15 else f"a whole number from {low} up")
+
+    return parse
+
+
+def flag(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def choice(*words: str, **synonyms: str) -> Parser:
+    def parse(value: Any) -> str:
+        word = str(value).strip().lower()
+        if word not in words and word not in synonyms:
+            raise ValueError(f"{', '.join(words[:-1])} or {words[-1]}")
+        return synonyms.get(word, word)
+
+    return parse
+
+
+def optional(parser: Parser) -> Parser:
+    return lambda value: None if value is None else parser(value)
+
+
+def filter_switch(value: Any) -> bool:
+    named = {"meanstdfilter": True, "concurrentmeanstdfilter": True, "nofilter": False, "none": False}
+    try:
+        return flag(named.get(str(value).strip().lower(), value))
+    except ValueError:
+        raise ValueError("true or false (or MeanStdFilter or NoFilter)") from None
+
+
+def reward_clip(value: Any) -> bool | float:
+    return value if isinstance(value, bool) else number(0)(value)
+
+
+def schedule(value: Any) -> Schedule:
+    amount = number(0)
+    try:
+        if isinstance(value, Mapping):
+            ends = {str(key).lower(): amount(end) for key, end in value.items()}
+            if ends.keys() == {"start", "end"}:
+                return ends
+        elif isinstance(value, list | tuple):
+            points = [[whole(0)(step), amount(level)] for step, level in value]
+            if points and all(first[0] < second[0] for first, second in itertools.pairwise(points)):
+                return points
+        else:
+            return amount(value)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("a number of 0 or more, {start: A, end: B}, or [[step, value], ...] with rising steps")
+
+
+def widths(value: Any) -> list[int]:
+    try:
+        if len(layers := value if isinstance(value, list | tuple) else [value]) <= 64:
+            return [whole(1, 16384)(width) for width in layers]
+    except ValueError:
+        pass
+    raise ValueError("a list of up to 64 layer widths from 1 to 16,384, such as [64, 64]")
+
+
+def names(value: Any) -> list[str]:
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) and item.strip() for item in items):
+        raise ValueError("a list of module names")
+    return [item.strip() for item in items]
+
+
+def keywords(value: Any) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ValueError("a mapping from names to values")
+    return dict(value)
+
+
+def reference(value: Any) -> Any:
+    """A name to look up, or the class or function itself."""
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    if not callable(value):
+        raise ValueError("a name, a class or a function")
+    return value
