@@ -74,6 +74,7 @@ def test_the_pip_section_is_a_requirements_file(files):
         (environment("pip:\n    - numpy=1"), ":4: .*write == to pin"),
         ("dependencies: &a [*a]", "must be a package"),
         ("dependencies: " + "[" * 600, "not valid YAML"),
+        (environment("six") + "dependencies: []", ":4: .*appears twice"),
         ("name: lab", "no `dependencies:` list"),
         ("#" * 300_000, "limit of 256 KiB"),
     ],

@@ -44,7 +44,7 @@ def test_a_constraint_binds_only_what_is_installed_and_shapes_the_fix(judge, fil
     files.write("c.txt", "numpy<2\nsix==1.16.0\nidna==3.6")
     numpy, six = sorted(judge("-c c.txt\nnumpy>=1.26", {"six": "1.17.0"}))
     assert kinds([numpy, six]) == [("error", "demand-missing", "numpy"), ("error", "demand-version", "six")]
-    assert ">=1.26,<2" in numpy.fix
+    assert "'numpy<2,>=1.26'" in numpy.fix
 
 
 def test_an_extra_needs_what_it_adds_and_what_that_adds(judge):

@@ -130,6 +130,8 @@ def test_an_error_does_not_repeat_a_password(files):
 def test_too_many_requirements_or_includes_are_refused(files):
     with pytest.raises(InputError, match="limit of 20,000 requirements"):
         files.read("r.txt", "--pre\n" * (MAX_WANTS + 1))
+    with pytest.raises(InputError, match="limit of 500,000 lines"):
+        files.read("r.txt", "#\n" * 500_001)
     for level in range(MAX_INCLUDES + 2):
         files.write(f"{level}.txt", f"-r {level + 1}.txt")
     with pytest.raises(InputError, match="limit of 100 included files"):

@@ -74,7 +74,11 @@ def _dependencies(path: Path, text: str) -> list[yaml.Node]:
     lists = [value for key, value in pairs if _scalar(key, path).lower() == "dependencies"]
     if not lists:
         raise Place(path, 1).error("not a conda environment file: it has no `dependencies:` list")
-    return [item for node in lists for item in _items(node, path, "dependencies")]
+    if len(lists) > 1:
+        raise Place(path, lists[1].start_mark.line + 1).error("`dependencies:` appears twice; merge the two lists")
+    if len(items := _items(lists[0], path, "dependencies")) > MAX_WANTS:
+        raise InputError(f"{path} lists more than the limit of {MAX_WANTS:,} packages")
+    return items
 
 
 def _items(node: yaml.Node, path: Path, key: str) -> list[yaml.Node]:

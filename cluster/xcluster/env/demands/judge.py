@@ -35,27 +35,30 @@ def judge_demand(demand: Demand, side: Side) -> dict[Finding, Place]:
         fix = fixes.advised("", "lock again with this platform included")
         found[Finding("error", "demand-platform", "python", expected, actual, why, fix)] = Place(demand.path, 1)
     wants = [*demand.wants, *_extras(demand.wants, side.snapshot)]
-    by_name: dict[str, list[Want]] = {}
+    ranges: dict[str, dict[str, None]] = {}
     for want in wants:
-        by_name.setdefault(want.name, []).append(want)
+        if want.allowed:
+            ranges.setdefault(want.name, {})[str(_without_labels(want.allowed[0]))] = None
+    # One command has to satisfy every line about a package, constraints included.
+    versions = {name: ",".join(list(texts)[:20]) for name, texts in ranges.items()}
     for want in wants:
-        for finding in _judge(want, side, by_name[want.name]):
+        for finding in _judge(want, side, versions.get(want.name, "")):
             found.setdefault(finding, want.place)
     return found
 
 
-def _judge(want: Want, side: Side, same_name: list[Want]) -> Iterator[Finding]:
+def _judge(want: Want, side: Side, versions: str) -> Iterator[Finding]:
     if want.name == "python":
         yield from _judge_python(want, side)
         return
     present = _installed(want, side.snapshot)
     if present is None:
         if want.required and not _is_native(want, side.snapshot):
-            yield _absent(want, side, same_name)
+            yield _absent(want, side, versions)
         return
     name, expected = present.name, _expected(want)
     if want.allowed and not _satisfies(present.version, want.allowed):
-        fix = _fix(replace(want, name=name), side.snapshot, same_name)
+        fix = _fix(replace(want, name=name), side.snapshot, versions)
         if _satisfies(_public(present.version), tuple(map(_without_labels, want.allowed))):
             why = "one release, built for other hardware"
             yield Finding("note", "local-label", name, expected, side.holds(name), why, "")
@@ -86,7 +89,7 @@ def _judge_revision(want: Want, source: Source, present: Package, side: Side) ->
     installed = sources.url_source(present.url).revision.lower() if present.origin == "vcs" else ""
     if not _COMMIT.fullmatch(wanted) or (installed and installed.startswith(wanted)):
         return
-    fix = _fix(replace(want, name=present.name), side.snapshot, [], reinstall=True)
+    fix = _fix(replace(want, name=present.name), side.snapshot, "", reinstall=True)
     if installed:
         actual, why = side.has(f"commit {installed}"), f"{want.place.file.name} pins another commit"
         yield Finding("error", "demand-revision", present.name, _expected(want), actual, why, fix)
@@ -95,8 +98,8 @@ def _judge_revision(want: Want, source: Source, present: Package, side: Side) ->
         yield Finding("note", "demand-unverified", present.name, _expected(want), side.holds(present.name), why, fix)
 
 
-def _absent(want: Want, side: Side, same_name: list[Want]) -> Finding:
-    expected, fix = _expected(want), _fix(want, side.snapshot, same_name)
+def _absent(want: Want, side: Side, versions: str) -> Finding:
+    expected, fix = _expected(want), _fix(want, side.snapshot, versions)
     if not want.name:
         why = "the line names no package, and nothing was installed from there; write it as `name @ location`"
         subject = normalize(os.path.basename(want.source.location if want.source else "").removesuffix(".git"))
@@ -187,16 +190,16 @@ def _conda_version(package: Package, snapshot: Snapshot) -> str:
     return record.rsplit("-", 2)[1] if record else ""
 
 
-def _fix(want: Want, target: Snapshot, same_name: list[Want], reinstall: bool = False) -> str:
+def _fix(want: Want, target: Snapshot, versions: str, reinstall: bool = False) -> str:
     present = target.packages.get(want.name)
     if not (present and "shadowed" in present.problems):
-        return _install(want, target, same_name, reinstall)
+        return _install(want, target, versions, reinstall)
     away = fixes.unshadow(present)
     fits = not reinstall and _satisfies(present.declared, want.allowed)
-    return away if fits else f"{away} && {_install(want, target, same_name, reinstall)}"
+    return away if fits else f"{away} && {_install(want, target, versions, reinstall)}"
 
 
-def _install(want: Want, target: Snapshot, same_name: list[Want], reinstall: bool) -> str:
+def _install(want: Want, target: Snapshot, versions: str, reinstall: bool) -> str:
     if (source := want.source) and not _is_conda_build(source):
         path = sources.local_path(source)
         origin = "vcs" if path is None else "editable" if source.editable else "local"
@@ -206,9 +209,6 @@ def _install(want: Want, target: Snapshot, same_name: list[Want], reinstall: boo
             return fixes.advised("", f"install {_url(source)}")
         command = fixes.match(target, wanted, target, reinstall=reinstall)
         return fixes.advised(command, f"first copy {path} here" if path and not os.path.exists(path) else "")
-    # One command has to satisfy every line about this package, constraints included.
-    choices = [_without_labels(other.allowed[0]) for other in (want, *same_name[:50]) if other.allowed]
-    versions = ",".join(dict.fromkeys(map(str, choices)))
     if want.conda_name and target.installer in ("conda", "mamba", "micromamba") and want.name not in target.packages:
         return shlex.join([target.installer, "install", "-y", "-p", target.python.prefix, want.conda_name + versions])
     extras = f"[{','.join(sorted(want.extras))}]" if want.extras else ""

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from xcluster.errors import InputError
 
 MAX_FILE_BYTES = 16 << 20
+MAX_LINES = 500_000
 MAX_WANTS = 20_000
 
 Markers = Mapping[str, str]  # the PEP 508 variables of the interpreter that is judged

@@ -21,7 +21,7 @@ _CONDA_LIST = re.compile(r"(?m)^(@EXPLICIT|# \$ conda create |List of packages i
 
 def read_demand(path: Path, text: str, markers: Markers) -> Demand:
     """What the file with this text asks of the interpreter that `markers` describes."""
-    name, text = path.name.lower(), tidy(text)
+    name, text = path.name.lower(), tidy(path, text)
     if name.endswith((".toml", "uv.lock", "poetry.lock")) or _TOML.search(text):
         return _read_lock(Document(path, text), markers)
     if name.endswith((".yml", ".yaml")) or _YAML.search(text):

@@ -94,7 +94,7 @@ class RequirementsReader:
         if len(self._included) > MAX_INCLUDES:
             raise place.error(f"more than the limit of {MAX_INCLUDES} included files")
         try:
-            text = read_text(path, MAX_FILE_BYTES)
+            text = tidy(path, read_text(path, MAX_FILE_BYTES))
         except InputError as error:
             raise place.error(str(error)) from None
         self.read_file(path, text, constraints)
@@ -146,7 +146,7 @@ class RequirementsReader:
 def _logical_lines(path: Path, text: str) -> Iterator[tuple[Place, str]]:
     """Lines joined at a trailing backslash and stripped of comments, each placed where it starts."""
     parts: list[str] = []
-    for number, line in enumerate([*tidy(text).translate(_STRAIGHT_QUOTES).split("\n"), ""], 1):
+    for number, line in enumerate([*text.translate(_STRAIGHT_QUOTES).split("\n"), ""], 1):
         if not line and not parts:
             continue
         line = _COMMENT.sub("", line).rstrip()

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from packaging.markers import Marker, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from xcluster.env.demands.model import Markers, Place
+from xcluster.env.demands.model import MAX_LINES, Markers, Place
 from xcluster.env.probe import without_credentials
+from xcluster.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 # What copying from a terminal, a web page or a chat brings along: colours, invisible marks, a Markdown fence.
 _DEBRIS = re.compile(r"\x1b\[[\d;]{0,20}m|[\u200b\ufeff]|^```\w{0,20}$", re.MULTILINE)
 
 
-def tidy(text: str) -> str:
+def tidy(path: Path, text: str) -> str:
     """The text without such debris. Line numbers stay as they were."""
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path} is longer than the limit of {MAX_LINES:,} lines")
     return _DEBRIS.sub("", text).replace("\xa0", " ")
 
 

@@ -168,7 +168,7 @@ class _Builder:
             path.write_bytes(wheel[1])
             overrides.write_text("".join(f"{line}\n" for line in kept + barred))
             for requirements in ([str(path), *kept], [str(path)]):
-                outcome = self._run(requirements, [OWN_DISTRIBUTION], "--overrides", str(overrides))
+                outcome = self._run(requirements, [OWN_DISTRIBUTION], "--override", str(overrides))
                 if outcome.status == 0:
                     return
         raise XClusterError(f"uv could not install xcluster and its dependencies: {outcome.cause}")
