@@ -79,26 +79,29 @@ class Surfaces:
             yield from self._of_call(use.name, use.call, mine, other)
 
     def _of_member(self, use: Use) -> Iterator[Evidence]:
-        """The receiver's type is unknown. One class of the job's own choice suffices; mere neighbours must agree."""
+        """The receiver's type is unknown, so the likeliest classes that offer this member must all have changed."""
+        chosen = [name for name in self.here["classes"] if name in self.there["classes"]]
+        spelled = [name for name in chosen if name.rpartition(".")[2] in self.usage.words]
+        for group, holders in (("classes", spelled), ("classes", chosen), ("nearby", self.here["nearby"])):
+            found = [
+                self._of_holder(name, use, mine, self.there[group].get(name, {}).get(use.name))
+                for name in holders
+                if self._owns(name) and (mine := self.here[group][name].get(use.name)) is not None
+                if not (use.call and "parameters" in mine and _Signature(mine["parameters"]).objection(use.call))
+            ]
+            if found:
+                # The class may only have been renamed.
+                moved = group == "nearby" and any(use.name in members for members in self.there[group].values())
+                if all(found):
+                    yield from (item for item in found[0] if not (moved and item.kind == "missing-attribute"))
+                return
 
-        def about(group: str, name: str) -> list[Evidence]:
-            label, other = f"{name.rpartition('.')[2]}.{use.name}", self.there[group].get(name, {}).get(use.name)
-            if other is not None:
-                return list(self._of_call(label, use.call, self.here[group][name][use.name], other)) if use.call else []
-            if use.name in _BUILTIN_MEMBERS:
-                return []
-            return [Evidence("missing-attribute", f"the job uses {label}, which {self.theirs.version} does not have")]
-
-        def holders(group: str) -> list[str]:
-            return [name for name, members in self.here[group].items() if use.name in members and self._owns(name)]
-
-        chosen = [name for name in holders("classes") if name in self.there["classes"]]
-        for name in chosen:
-            yield from about("classes", name)
-        nearby = [about("nearby", name) for name in holders("nearby")]
-        if not chosen and nearby and all(nearby):
-            moved = any(use.name in members for members in self.there["nearby"].values())
-            yield from (item for item in nearby[0] if not (moved and item.kind == "missing-attribute"))
+    def _of_holder(self, holder: str, use: Use, mine: Described, other: Described | None) -> list[Evidence]:
+        label = f"{holder.rpartition('.')[2]}.{use.name}"
+        if other is not None:
+            return list(self._of_call(label, use.call, mine, other)) if use.call else []
+        text = f"the job uses {label}, which {self.theirs.version} does not have"
+        return [] if use.name in _BUILTIN_MEMBERS else [Evidence("missing-attribute", text)]
 
     def _of_call(self, label: str, call: Call, mine: Described, other: Described) -> Iterator[Evidence]:
         if "parameters" not in mine or "parameters" not in other:
@@ -126,7 +129,8 @@ class Surfaces:
                 yield Evidence(
                     "changed-default", f"the default of {name} in {label}() is {pair[1]} instead of {pair[0]}"
                 )
-        for release, text in [*mine.get("changed", ()), *other.get("changed", ())]:
+        # Behind an unchanged signature, a default such as None may have gained another meaning.
+        for release, text in [] if changed else [*mine.get("changed", ()), *other.get("changed", ())]:
             relevant = re.search(r"\b(default|return)", text, re.IGNORECASE) and given.isdisjoint(
                 re.findall(r"\w+", text)
             )

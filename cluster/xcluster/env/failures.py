@@ -87,12 +87,15 @@ def blame(why: str, names: list[str], here: Side, there: Side) -> list[Finding]:
 
 
 def explain_remote_error(error: str, modules: Iterable[str], driver: Side, worker: Side) -> list[Finding]:
-    """A call raised, and `error` is its traceback. Differences that were only notes may now be the cause."""
-    about_names = re.search(r"(?m)^[\w.]*(Import|ModuleNotFound|Attribute|Type|NotInstalled)\w*\b", error)
-    named = named_in(error, driver.snapshot, worker.snapshot)
-    if not named and not about_names:
-        return []  # The job's own error, in its own code.
-    why = f"a call failed with {_last_line(error)}; this difference may be the cause"
+    """A call raised, and `error` is its traceback. A difference that was only a note may now be the cause."""
+    here, there = driver.snapshot, worker.snapshot
+    raised = re.findall(r"(?m)^(?!Traceback|During|The above)\w.*", error)[-3:]
+    about_names = any(
+        re.match(r"[\w.]*(Import|ModuleNotFound|Attribute|Type|NotInstalled)\w*:", line) for line in raised
+    )
+    # Any other error outside the libraries is the job's own.
+    clues = [*re.findall(r'File "([^"]+)"', error), *(raised if about_names else ())]
+    why = f"a call failed with {raised[-1][:300] if raised else 'an error'}; this difference may be the cause"
     return [
         Finding(
             "warning",
@@ -103,8 +106,8 @@ def explain_remote_error(error: str, modules: Iterable[str], driver: Side, worke
             why,
             fix_for(name, driver, worker),
         )
-        for name in suspects(error, modules if about_names else (), driver.snapshot, worker.snapshot)
-        if name in driver.snapshot.packages
+        for name in suspects(" ".join(clues), modules if about_names else (), here, there)
+        if name in here.packages and difference(name, here, there) != "patch"
     ]
 
 

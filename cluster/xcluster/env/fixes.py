@@ -106,7 +106,8 @@ def other_python(target: Snapshot, version: str) -> str:
     if target.installer in _CONDA_TOOLS:
         return shlex.join([target.installer, "install", "-y", "-p", target.python.prefix, f"python={version}"])
     folder = f".venv-{version}"
-    make = ["uv", "venv", "--python", version] if target.installer == "uv" else [f"python{version}", "-m", "venv"]
+    by_uv = target.installer == "uv" or version.count(".") > 1  # No program is named after its patch version.
+    make = ["uv", "venv", "--python", version] if by_uv else [f"python{version}", "-m", "venv"]
     return advised(shlex.join([*make, folder]), f"then install xcluster and your packages there, and use {folder}")
 
 

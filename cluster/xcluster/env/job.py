@@ -151,7 +151,9 @@ class _Judgement:
     def of_imports(self) -> Iterator[Finding]:
         here, there = self.here.snapshot, self.there.snapshot
         for module, mode in _imports(self.usage).items():
-            if not (failure := self.report["imports"].get(module)):
+            failure = self.report["imports"].get(module)
+            # The load decides: an object may be rebuilt without the private module in which its class lives here.
+            if not failure or (mode == "eager" and self.report.get("load", "untried") is None):
                 continue
             missing, package = failure["missing"] or "", here.owner(module)
             name = package.name if package else module.partition(".")[0]

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import binascii
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,12 +30,27 @@ SERIALIZERS = ("pickle", "cloudpickle", "numpy", "pyarrow")
 # Described even without metadata, because the rules ask for them by name.
 WELL_KNOWN = ("cloudpickle", "numpy", "pyarrow", "torch", "gymnasium")
 
-DATA_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".xml", ".urdf", ".cfg", ".ini", ".csv", ".npy", ".npz")
+SOURCE_SUFFIXES = (
+    ".py",
+    ".pth",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".xml",
+    ".urdf",
+    ".cfg",
+    ".ini",
+    ".csv",
+    ".npy",
+    ".npz",
+)
 BINARY = re.compile(r"\.(so(\.[\d.]+)?|pyd|dylib|dll)$")
 VERSION_FILES = ("__init__.py", "version.py", "_version.py", "__version__.py", "__about__.py")
 # Written by the build, so they differ between honest builds of one release.
 GENERATED = ("__config__.py", "_distributor_init.py", "version.py", "_version.py", "_build_config.py")
 TEST_FOLDERS = frozenset({"tests", "test", "__pycache__"})
+TEST_PATH = re.compile(r"(^|/)tests?/")
 NOT_LIBRARIES = TEST_FOLDERS | {"benchmarks", "build", "conftest", "doc", "docs", "examples", "scripts", "setup"}
 
 
@@ -207,21 +225,17 @@ def loaded_from(module: str) -> str | None:
 
 
 def read_record(info: str) -> dict[str, tuple[str, str]]:
-    """Installed files, relative to the site folder, with hash and size."""
+    """The installed files that a job could depend on, with hash and size. Slim images often drop the others."""
     files = {}
     for line in read_text(os.path.join(info, "RECORD")).splitlines():
-        parts = line.rsplit(",", 2)
-        if len(parts) == 3 and not parts[0].endswith((".pyc", ".h", ".pyi")) and not line.startswith(("..", "/")):
-            files[parts[0].strip('"')] = (parts[1][7:23] if parts[1].startswith("sha256=") else "", parts[2])
+        if line.endswith(".pyc,,") or ".h," in line or ("test" in line and TEST_PATH.search(line)):
+            continue
+        path, _, rest = line.rpartition(",")[0].rpartition(",")
+        path, first = path.strip('"'), line.partition("/")[0]
+        inside = first and not first.endswith((".dist-info", ".data", ".."))
+        if inside and (path.endswith(SOURCE_SUFFIXES) or BINARY.search(path)):
+            files[path] = (rest[7:23] if rest.startswith("sha256=") else "", line.rpartition(",")[2])
     return files
-
-
-def is_runtime_file(path: str) -> bool:
-    """Whether a job could depend on this file. Slim images often drop tests, headers and stubs."""
-    if not (path.endswith(".py") or path.endswith(DATA_SUFFIXES) or BINARY.search(path)):
-        return False
-    folders = path.split("/")[:-1]
-    return TEST_FOLDERS.isdisjoint(folders) and not (folders and folders[0].endswith((".dist-info", ".data")))
 
 
 def import_roots(files: Iterable[str]) -> list[str]:
@@ -267,7 +281,7 @@ def egg_requirements(info: str) -> Iterator[str]:
             yield f"{line}; {marker}" if marker else line
 
 
-def read_distribution(info: str) -> dict[str, Any]:
+def read_distribution(info: str, record: dict[str, tuple[str, str]]) -> dict[str, Any]:
     site, filename = os.path.split(info)
     text = read_text(f"{info}/METADATA", 1 << 20) or read_text(f"{info}/PKG-INFO", 1 << 20) or read_text(info, 1 << 20)
     headers = re.findall(r"(?mi)^(name|version|requires-dist):[ \t]*(.*?)[ \t]*$", text.partition("\n\n")[0])
@@ -277,8 +291,7 @@ def read_distribution(info: str) -> dict[str, Any]:
         r"[\w.+!-]{1,100}", fields.get("version", "")
     )
     requires = [value for key, value in headers if key.lower() == "requires-dist"] or list(egg_requirements(info))
-    record = read_record(info)
-    files = [path for path in record if is_runtime_file(path)]
+    files = list(record)
     origin, url = read_origin(info)
     listed = read_text(f"{info}/top_level.txt").replace("/", ".").split()
     found: dict[str, Any] = {
@@ -348,11 +361,10 @@ def written_version(root: str) -> str:
     return ""
 
 
-def missing_files(info: str) -> list[str]:
-    site = os.path.dirname(info)
+def missing_files(site: str, files: Iterable[str]) -> list[str]:
     present: dict[str, set[str]] = {}
     missing = []
-    for path in filter(is_runtime_file, read_record(info)):
+    for path in files:
         folder, _, name = path.rpartition("/")
         if folder not in present:
             present[folder] = set(list_folder(os.path.join(site, folder)))
@@ -374,7 +386,7 @@ def walk_tree(module: str, root: str) -> Iterator[tuple[str, str]]:
             return
         for name in names:
             path = os.path.join(folder, name)
-            if name.endswith((".py", *DATA_SUFFIXES)) and os.path.isfile(path):  # noqa: SIM102
+            if name.endswith(SOURCE_SUFFIXES) and os.path.isfile(path):  # noqa: SIM102
                 if name.endswith(".py") or os.path.getsize(path) <= MAX_DATA_FILE_BYTES:
                     yield prefix + path[len(root) :], path
 
@@ -388,7 +400,6 @@ def read_sources(roots: dict[str, str], info: str, cache_folder: str) -> dict[st
             name: f"{site}/{name}"
             for name, (_, size) in record.items()
             if name.endswith(".py") or (size.isdigit() and int(size) <= MAX_DATA_FILE_BYTES and not BINARY.search(name))
-            if is_runtime_file(name)
         }
     else:
         paths = dict(pair for module, root in roots.items() for pair in walk_tree(module, root))
@@ -430,17 +441,20 @@ class Inspector:
         self.path = SearchPath()
         self.cache = Cache(cache_folder, f"probe-{short_hash([sys.executable, sys.version])}")
         self.conda = conda_owners(self.cache)
+        self.record = functools.lru_cache(None)(read_record)
 
-    def distributions(self) -> dict[str, list[dict[str, Any]]]:
+    def distributions(self, only: tuple[str, ...]) -> dict[str, list[dict[str, Any]]]:
         """All metadata, by name, in the order of the search path."""
         found: dict[str, list[dict[str, Any]]] = {}
         for folder in self.path.folders:
             for entry in self.path.listing(folder):
                 # pip renames what it is about to remove to "~ame".
                 if entry.endswith((".dist-info", ".egg-info")) and entry[0].isalnum():
+                    if only and normalize(entry.rpartition(".")[0].partition("-")[0]) not in only:
+                        continue
                     info = os.path.join(folder, entry)
                     key = " ".join(signature(info + part) for part in ("", "/RECORD", "/METADATA", "/PKG-INFO"))
-                    claims = self.cache.get(info, key, lambda info=info: read_distribution(info))
+                    claims = self.cache.get(info, key, lambda info=info: read_distribution(info, self.record(info)))
                     found.setdefault(claims["name"], []).append({**claims, "info": info, "site": folder, "key": key})
         return found
 
@@ -453,7 +467,7 @@ class Inspector:
         near = [copy for copy in near if copy["site"] == near[0]["site"]]
 
         def fit(copy: dict[str, Any]) -> tuple[float, bool, str]:
-            record = read_record(copy["info"])
+            record = self.record(copy["info"])
             names = [name for name in record if name.endswith(".py")]
             sample = [*copy["telltales"], *names[:: len(names) // 100 + 1]]
             equal = sum(file_hash(f"{copy['site']}/{name}") == record[name][0] for name in sample)
@@ -536,11 +550,10 @@ class Inspector:
     def in_standard_library(root: str) -> bool:
         return os.path.dirname(root) == os.path.dirname(os.__file__)  # As for a backport that is no longer needed.
 
-    @staticmethod
-    def verify(claims: dict[str, Any]) -> list[Any]:
+    def verify(self, claims: dict[str, Any]) -> list[Any]:
         hashes = claims["telltales"].items()
         replaced = any(claimed and file_hash(f"{claims['site']}/{name}") != claimed for name, claimed in hashes)
-        return [some(missing_files(claims["info"])), replaced]
+        return [some(missing_files(claims["site"], self.record(claims["info"]))), replaced]
 
     def with_source(self, package: dict[str, Any]) -> dict[str, Any]:
         unmanaged = package["origin"] in ("editable", "path")
@@ -552,10 +565,10 @@ class Inspector:
                 package["stats"] = sources["digest"]
         return package
 
-    def packages(self) -> dict[str, dict[str, Any]]:
-        packages = {name: self.describe(copies) for name, copies in sorted(self.distributions().items())}
+    def packages(self, only: tuple[str, ...] = ()) -> dict[str, dict[str, Any]]:
+        packages = {name: self.describe(copies) for name, copies in sorted(self.distributions(only).items())}
         claimed = {module for package in packages.values() for module in package["modules"]}
-        for name in WELL_KNOWN:
+        for name in (name for name in WELL_KNOWN if name in only or not only):
             root = None if name in claimed or name in packages else loaded_from(name) or self.path.find(name)
             if root:
                 bare = {"name": name, "version": written_version(root), "modules": [name], "location": root}
@@ -584,7 +597,10 @@ class Inspector:
         facts = [[packages[name].get(key) for key in ("stats", "location", "problems")] for name in names[1:]]
         key = short_hash([signature(sys.executable), facts])
         cache = Cache(self.cache_folder, f"serializers-{short_hash([sys.executable, facts])}")
-        results = cache.get("results", key, lambda: prove_serializers(names, self.path.folders))
+        try:
+            results = cache.get("results", key, lambda: prove_serializers(names, self.path.folders))
+        except OSError as error:
+            return dict.fromkeys(names, f"no process could be started for the round trip: {error}")
         if not any(results.values()):  # A failure may have a cause that no file stat shows, so it is tried again.
             cache.save()
         return dict(results)
@@ -631,6 +647,7 @@ def prove_serializers(names: list[str], path: list[str]) -> dict[str, str]:
     results: dict[str, str] = {}
     while len(results) < len(names):
         request = json.dumps({"names": [name for name in names if name not in results], "path": path})
+        started = time.monotonic()
         flags = ["-I"] if sys.flags.isolated else ["-s"] * sys.flags.no_user_site
         with tempfile.TemporaryFile() as output:  # Not a pipe, which a stray grandchild could hold open.
             child = subprocess.Popen(
@@ -640,14 +657,14 @@ def prove_serializers(names: list[str], path: list[str]) -> dict[str, str]:
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
             )
-            try:
-                status = child.wait(ROUND_TRIP_SECONDS)
-                end = f"the process ended with {f'signal {-status}' if status < 0 else f'status {status}'}"
-            except subprocess.TimeoutExpired:
-                end = f"it hung for {ROUND_TRIP_SECONDS} s"
-            finally:
-                child.kill()
-                child.wait()
+            timer = threading.Timer(ROUND_TRIP_SECONDS, child.kill)  # Waiting with a timeout would poll.
+            timer.daemon = True
+            timer.start()
+            status, hung = child.wait(), time.monotonic() - started >= ROUND_TRIP_SECONDS
+            timer.cancel()
+            timer.join()
+            ended = f"the process ended with {f'signal {-status}' if status < 0 else f'status {status}'}"
+            end = f"it hung for {ROUND_TRIP_SECONDS} s" if hung else ended
             output.seek(0)
             lines = re.findall(r"(?m)^round-trip (\w+) (.*)$", output.read().decode(errors="replace"))
         results.update(line for line in lines if line[0] in names)
@@ -710,8 +727,14 @@ def machine() -> str:
 
 def probe(cache_folder: str = "", deep: bool = False) -> dict[str, Any]:
     inspector = Inspector(cache_folder, deep)
+    # The round trips have their own process, so they run while the rest is read.
+    serializers: dict[str, str] = {}
+    carriers = inspector.packages(SERIALIZERS)
+    proving = threading.Thread(target=lambda: serializers.update(inspector.serializers(carriers)), daemon=True)
+    proving.start()
     packages = inspector.packages()
     inspector.cache.save()
+    proving.join()
     values = markers()
     return {
         "host": os.uname().nodename,
@@ -728,7 +751,7 @@ def probe(cache_folder: str = "", deep: bool = False) -> dict[str, Any]:
         "path": inspector.path.folders,
         "markers": values,
         "installer": installer(packages),
-        "serializers": inspector.serializers(packages),
+        "serializers": serializers,
         "packages": packages,
         "loose": inspector.loose_modules(packages),
         "conda": {name: version for name, version, _ in conda_records()},

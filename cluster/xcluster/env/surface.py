@@ -64,7 +64,7 @@ def describe(names: Iterable[str], members: Iterable[str]) -> dict[str, Any]:
         f"{prefix}.{name}": value
         for prefix, module in modules.items()
         for name, value in list(vars(module).items())
-        if isinstance(value, type) and not name.startswith("_")
+        if isinstance(value, type) and not name.startswith("_") and _top(str(value.__module__)) == _top(prefix)
     }
     wanted = sorted(set(members))
     return {
@@ -72,6 +72,10 @@ def describe(names: Iterable[str], members: Iterable[str]) -> dict[str, Any]:
         "classes": {name: _describe_members(cls, wanted) for name, cls in classes.items()},
         "nearby": {name: having for name, cls in nearby.items() if (having := _describe_members(cls, wanted))},
     }
+
+
+def _top(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _describe_members(cls: type, members: list[str]) -> dict[str, Any]:

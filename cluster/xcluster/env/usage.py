@@ -145,6 +145,11 @@ def _home(definition: Any) -> tuple[str, str] | None:
     return (module, name) if module in sys.modules else None
 
 
+def _importable(module: str) -> bool:
+    """Extensions register modules that exist only in memory, such as Cython's own types."""
+    return getattr(sys.modules.get(module.partition(".")[0]), "__spec__", None) is not None
+
+
 class _Finder:
     def __init__(self, own_source: OwnSource, strict: bool = False) -> None:
         self.own_source = functools.cache(own_source)
@@ -161,11 +166,13 @@ class _Finder:
             return
         self.seen.add(id(definition))
         if isinstance(definition, ModuleType):
-            if sys.modules.get(definition.__name__) is definition:
+            if sys.modules.get(definition.__name__) is definition and _importable(definition.__name__):
                 self.add_import(definition.__name__, "eager")
         elif home := _home(definition):
+            if not _importable(home[0]):
+                return
             self.add_import(home[0], "eager")
-            self.found.words.update(home[1].split("."))
+            self.found.words.update(home[1].split(".") if home[0] in self.own else ())
             if isinstance(definition, type):
                 self.classes.add(".".join(home))
         elif isinstance(definition, type):

@@ -1,0 +1,146 @@
+import textwrap
+
+import pytest
+
+from support.venvs import write_files
+from xcluster.env.scan import Call, Use
+from xcluster.env.usage import MAX_SOURCE_BYTES, find_usage, script_usage
+from xcluster.errors import InputError
+
+
+def usage_of(tmp_path, script, **modules):
+    files = {
+        f"{name.replace('__', '/')}.py": textwrap.dedent(text) for name, text in {**modules, "main": script}.items()
+    }
+    write_files(tmp_path, {name.replace("/init.py", "/__init__.py"): text for name, text in files.items()})
+    return script_usage(tmp_path / "main.py")
+
+
+def test_imports_are_told_apart_by_when_they_run(tmp_path):
+    usage = usage_of(
+        tmp_path,
+        """
+        import always, importlib, typing
+        if typing.TYPE_CHECKING:
+            import never
+        try:
+            import maybe
+        except ImportError:
+            import instead
+        try:
+            import insisted
+        except ImportError:
+            raise SystemExit("install it")
+        def work():
+            import later
+            importlib.import_module("by_name")
+        if __name__ == "__main__":
+            import in_main
+        raise SystemExit("the script is not run")
+        """,
+    )
+    assert usage.eager == {"always", "importlib", "typing", "insisted", "in_main"}
+    assert usage.lazy == {"later", "by_name"}
+    assert usage.optional == {"maybe", "instead"}
+
+
+def test_own_modules_are_followed_but_not_into_code_that_nothing_names(tmp_path):
+    usage = usage_of(
+        tmp_path,
+        "from tools import maths; maths.smooth()",
+        tools__init="",
+        tools__maths="""
+            from . import base
+            def smooth():
+                return helper()
+            def helper():
+                import scipy.signal
+            def plot():
+                import matplotlib
+            if __name__ == "__main__":
+                import fire
+            """,
+        tools__base="import numpy, tools.maths",
+    )
+    assert usage.own == {"tools", "tools.maths", "tools.base"}
+    assert (usage.eager - usage.own, usage.lazy) == ({"numpy"}, {"scipy.signal"})
+    assert "matplotlib" in usage.modules and "fire" not in usage.modules
+
+
+def test_a_lookup_by_computed_name_may_reach_anything(tmp_path):
+    usage = usage_of(tmp_path, "import tools; getattr(tools, input())()", tools="def plot():\n    import matplotlib")
+    assert usage.lazy == {"matplotlib"}
+
+
+def test_names_are_found_with_their_calls_unless_the_code_tests_for_them(tmp_path):
+    usage = usage_of(
+        tmp_path,
+        """
+        import numpy as np
+        from scipy import stats as s
+        np.linalg.norm(x, axis=1).round(2)
+        s.mode(*x)
+        area = np.trapezoid if hasattr(np, "trapezoid") else np.trapz
+        """,
+    )
+    expected = {Use("numpy.linalg.norm", Call(1, ("axis",), False)), Use("scipy.stats.mode", Call(0, (), True))}
+    assert usage.names == {*expected, Use("scipy.stats")}
+    assert usage.members == {Use("round", Call(1, (), False))}
+
+
+def test_a_class_without_source_is_read_from_its_bytecode():
+    scope = {"__name__": "__main__"}
+    source = """
+        import numpy as np
+        class Job:
+            @property
+            def area(self):
+                from scipy import special as sp
+                import yaml.nodes as nodes
+                return np.linalg.norm(sp.softmax([nodes.Node])).item()
+    """
+    exec(textwrap.dedent(source), scope)
+    usage = find_usage([scope["Job"]], lambda module: None)
+    assert usage.lazy == {"scipy", "yaml.nodes"}
+    assert {"numpy.linalg.norm", "scipy.special.softmax", "yaml.nodes.Node"} <= {use.name for use in usage.names}
+    assert usage == find_usage([scope["Job"]], lambda module: None)
+    assert len({usage, find_usage([scope["Job"]], lambda module: None)}) == 1
+
+
+def test_a_module_that_an_extension_keeps_only_in_memory_is_no_import():
+    import numpy.random
+
+    assert all(
+        "cython" not in module for module in find_usage([type(numpy.random.default_rng)], lambda m: None).modules
+    )
+
+
+def test_a_sampler_uses_what_its_module_imports_and_not_the_runtime():
+    sampler = pytest.importorskip("xcluster.rl.sampler")
+    modules = {module.partition(".")[0] for module in find_usage([sampler], lambda module: None).modules}
+    assert "numpy" in modules and "grpc" not in modules
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_script_is_read_however_it_was_saved(tmp_path, encoding):
+    comment = "# coding: latin-1" if encoding == "latin-1" else "#"
+    (tmp_path / "a.py").write_text(f"{comment}\n# café\nimport lab\n", encoding, newline="\r\n")
+    assert script_usage(tmp_path / "a.py").eager == {"lab"}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (None, "cannot read"),
+        (b"x = 1\ndef (:\n", "line 2: not valid Python"),
+        (b"\x89PNG\0\0", "not valid Python"),
+        (b"x = " + b"1+" * 2000 + b"1", "deep|recursion"),
+        (b"#" * (MAX_SOURCE_BYTES + 1), "limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_script_is_an_input_error(tmp_path, data, message):
+    if data:
+        (tmp_path / "a.py").write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        script_usage(tmp_path / "a.py")
