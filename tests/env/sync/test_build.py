@@ -156,6 +156,13 @@ def test_what_the_packages_need_here_but_not_on_the_reference_is_added(index, wh
     assert versions(sync(reference(app="1.0", base="9.9"), wheel)) == {"app": "1.0", "base": "2.0", "lab": "2.0"}
 
 
+def test_a_dependency_that_neither_the_reference_nor_the_index_has_stops_nothing(index, wheel, reference):
+    index.publish("app", "1.0", requires=["nowhere"])
+    messages = []
+    assert versions(build_environment(reference(app="1.0"), wheel, messages.append)) == {"app": "1.0", "base": "1.0"}
+    assert "nowhere" in messages[-1]
+
+
 def test_a_package_from_a_url_comes_from_that_url(index, wheel, reference):
     file = build_wheel(index.folder / "files", "lab", "1.0", {"lab.py": "WHERE = 'url'"})
     url = f"http://127.0.0.1:{index.server_port}/files/{file.name}"

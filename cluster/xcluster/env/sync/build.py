@@ -167,11 +167,12 @@ class _Builder:
             path = folder("cache", "envs", self._python.parents[1].name, "wheels") / wheel[0]
             path.write_bytes(wheel[1])
             overrides.write_text("".join(f"{line}\n" for line in kept + barred))
-            for requirements in ([str(path), *kept], [str(path)]):
-                outcome = self._run(requirements, [OWN_DISTRIBUTION], "--override", str(overrides))
-                if outcome.status == 0:
-                    return
-        raise XClusterError(f"uv could not install xcluster and its dependencies: {outcome.cause}")
+            outcome = self._run([str(path), *kept], [OWN_DISTRIBUTION], "--override", str(overrides))
+            if outcome.status and kept:
+                self._progress(f"adding only xcluster's dependencies, since others are missing: {outcome.cause}")
+                outcome = self._run([str(path)], [OWN_DISTRIBUTION], "--override", str(overrides))
+        if outcome.status:
+            raise XClusterError(f"uv could not install xcluster and its dependencies: {outcome.cause}")
 
     def _run(self, requirements: list[str], names: list[str], *options: str) -> Outcome:
         damaged = [name for name in names if name in self._damaged]
