@@ -1,0 +1,86 @@
+"""`xcluster check`: the preflight."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from xcluster_cli import reports
+from xcluster_cli.options import token_options
+
+
+@click.command("check")
+@click.option("--address", metavar="HOST:PORT", help="Check against a running cluster.")
+@click.option(
+    "--against",
+    metavar="FILE",
+    help="Check against a snapshot, requirements.txt, pip freeze output, pylock.toml, uv.lock, poetry.lock or "
+    "environment.yml.",
+)
+@click.option(
+    "--python", metavar="EXE", help="Check another interpreter, or an environment's folder, against this one."
+)
+@click.option("--script", metavar="FILE", help="Judge only what this script uses. It is read, not run.")
+@click.option(
+    "--policy",
+    type=click.Choice(["default", "strict", "lenient"], case_sensitive=False),
+    help="strict fails on warnings too; lenient turns package errors into warnings. Overrides [tool.xcluster].",
+)
+@click.option("--format", "form", type=click.Choice(list(reports.FORMATS), case_sensitive=False), default="text")
+@click.option("-v", "--verbose", is_flag=True, help="In text, show every note in full.")
+@token_options
+def command(
+    address: str | None,
+    against: str | None,
+    python: str | None,
+    script: str | None,
+    policy: str | None,
+    form: str,
+    verbose: bool,
+    token: str | None,
+) -> None:
+    """Find the differences between environments that matter, each with its fix.
+
+    With no target, checks this environment's own health. Exits 0 if it passes, 1 on a mismatch, 2 on a bad file and
+    3 if the cluster cannot be reached.
+
+    \b
+    Examples:
+      xcluster check --against uv.lock --format github
+      xcluster check --address head:8010 --script train.py
+      xcluster check --python /opt/worker/bin/python
+    """
+    from xcluster.env.preflight import Preflight
+    from xcluster.env.settings import load_settings
+    from xcluster.env.usage import script_usage
+
+    targets = {"--address": address, "--against": against, "--python": python}
+    if len(given := [flag for flag, value in targets.items() if value is not None]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} cannot be combined; give one target")
+    # An unset variable in a CI script must not turn into a check of something else that passes.
+    for flag, value in {**targets, "--script": script}.items():
+        if value is not None and not value.strip():
+            raise click.UsageError(f"{flag} is empty")
+
+    settings = load_settings(policy=policy)
+    preflight = Preflight(settings, script_usage(Path(script)) if script else None)
+    if address:
+        from xcluster.client.admin import Admin
+
+        with Admin(address, token) as admin:
+            # Unless one was chosen here, the cluster's own policy applies.
+            report = preflight.cluster(admin, policy or (None if settings.policy == "default" else settings.policy))
+    elif against:
+        report = preflight.file(Path(against))
+    elif python:
+        report = preflight.python(python)
+    else:
+        report = preflight.health()
+
+    if form == "text":
+        reports.show_text(report, verbose)
+    else:
+        reports.FORMATS[form](report)
+    sys.exit(0 if report.ok else 1)

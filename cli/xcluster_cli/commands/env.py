@@ -1,0 +1,150 @@
+"""`xcluster env`: record, compare and reproduce environments."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from xcluster import InputError
+from xcluster_cli import output
+from xcluster_cli.options import address_option, token_options
+
+if TYPE_CHECKING:
+    from xcluster.env.rules import Side
+    from xcluster.env.snapshot import Snapshot
+
+
+@click.group("env")
+def command() -> None:
+    """Record, compare and reproduce environments.
+
+    \b
+    Example:
+      xcluster env snapshot -o laptop.json
+      xcluster env diff laptop.json /opt/worker/bin/python
+    """
+
+
+@command.command()
+@click.option("-o", "--output", "file", metavar="FILE", help="Write to this file instead of stdout.")
+@click.option("--python", metavar="EXE", help="Describe another interpreter, which needs no xcluster.")
+def snapshot(file: str | None, python: str | None) -> None:
+    """Describe this environment as JSON, without credentials.
+
+    \b
+    Example:
+      xcluster env snapshot -o reference.json
+    """
+    from xcluster.env.snapshot import take_snapshot
+
+    taken = take_snapshot(python, deep=True)
+    text = json.dumps(taken.to_data(), indent=1)
+    if file in (None, "-"):
+        click.echo(text)
+        return
+    try:
+        Path(str(file)).write_text(f"{text}\n")
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}") from None
+    _progress(f"wrote Python {taken.python.version} and {len(taken.packages)} packages to {file}")
+
+
+@command.command()
+@click.argument("a")
+@click.argument("b", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print the differences as JSON.")
+def diff(a: str, b: str | None, as_json: bool) -> None:
+    """Show every difference between two environments, side by side.
+
+    A and B are snapshots, interpreters or environment folders; B defaults to this environment. Exits 1 if they differ.
+    `xcluster check` says whether the differences matter.
+
+    \b
+    Example:
+      xcluster env diff reference.json .venv
+    """
+    from xcluster.env.diff import differences
+    from xcluster_cli.side_by_side import show_differences
+
+    one, other = _side(a), _side(b)
+    found = list(differences(one.snapshot, other.snapshot))
+    if as_json:
+        output.show_json({"same": not found, "differences": [difference._asdict() for difference in found]})
+    else:
+        show_differences(one, other, found)
+    sys.exit(1 if found else 0)
+
+
+@command.command()
+@address_option
+@click.option("--from", "file", metavar="FILE", help="Match this snapshot instead of a cluster.")
+@click.option("--download-python", is_flag=True, help="Let uv download the Python version if this machine lacks it.")
+@click.option("--json", "as_json", is_flag=True, help="Print the interpreter and the findings as JSON.")
+@token_options
+def sync(address: str | None, file: str | None, download_python: bool, as_json: bool, token: str | None) -> None:
+    """Build an environment that matches a cluster's, and print its interpreter.
+
+    It is made with uv in xcluster's own cache; yours stays as it is. Exits 1 if the result could not join.
+
+    \b
+    Examples:
+      xcluster env sync --address head:8010
+      "$(xcluster env sync --from reference.json)" train.py
+    """
+    from xcluster.env.rules import Side, judge_admission
+    from xcluster.env.settings import load_settings
+    from xcluster.env.snapshot import take_snapshot
+    from xcluster.env.sync.build import build_environment
+    from xcluster.env.sync.wheel import build_wheel
+
+    if file is not None:
+        if click.get_current_context().get_parameter_source("address") is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError("--address and --from cannot be combined")
+        reference, settings, wheel = _read_snapshot(file), load_settings(), build_wheel()
+    else:
+        from xcluster.client.admin import Admin
+
+        with Admin(address, token) as admin:
+            (reference, settings), wheel = admin.reference(), admin.wheel()
+
+    synced = build_environment(reference, wheel, _progress, download_python=download_python)
+    copy = Side("the copy", take_snapshot(str(synced.python)))
+    verdict = judge_admission(Side("the reference", reference), copy, settings)
+    findings = [finding for finding in verdict.findings if finding.severity != "note"] + synced.findings
+    if as_json:
+        listed = [finding._asdict() for finding in findings]
+        output.show_json({"ok": verdict.ok, "python": str(synced.python), "reused": synced.reused, "findings": listed})
+    else:
+        output.show_findings(output.err, findings)
+        click.echo(synced.python)
+    sys.exit(0 if verdict.ok else 1)
+
+
+def _progress(message: str) -> None:
+    output.err.print(output.printable(message))
+
+
+def _read_snapshot(file: str) -> Snapshot:
+    from xcluster.env.preflight import parse_snapshot
+    from xcluster.env.snapshot import MAX_SNAPSHOT_BYTES
+    from xcluster.host.text import read_text
+
+    return parse_snapshot(Path(file), read_text(Path(file), MAX_SNAPSHOT_BYTES))
+
+
+def _side(name: str | None) -> Side:
+    from xcluster.env.rules import Side
+    from xcluster.env.snapshot import take_snapshot
+
+    if name is None:
+        return Side("this environment", take_snapshot(deep=True))
+    # By name, not by mode: on some file systems every file is executable.
+    named_python = os.path.basename(name).startswith(("python", "pypy")) and not name.lower().endswith(".json")
+    is_interpreter = os.path.isdir(name) or (named_python and shutil.which(name))
+    return Side(name, take_snapshot(name, deep=True) if is_interpreter else _read_snapshot(name))
