@@ -168,6 +168,21 @@ def test_a_conda_package_keeps_conda_s_name_and_loses_its_build_path(venv):
     assert (snapshot.installer, snapshot.conda) == ("micromamba", {"pytorch": "2.5.1"})
 
 
+def test_what_conda_patched_or_dropped_is_no_damage_but_a_later_edit_is(venv):
+    files = {"lab/__init__.py": "", "lab/paths.py": "PREFIX = '/build'", "lab/split.py": ""}
+    venv.add("lab", "1.0", files, installer="conda")
+    write_files(venv.site, {"lab/paths.py": "PREFIX = '/here'"})
+    (venv.site / "lab/split.py").unlink()
+    shipped = [f"lib/site-packages/{name}" for name in ("lab-1.0.dist-info/RECORD", "lab/__init__.py", "lab/paths.py")]
+    write_files(venv.root / "conda-meta", {"lab-1.0-py_0.json": json.dumps({"files": shipped})})
+    found = package(venv, deep=True)
+    assert (found.problems, found.edited) == ({}, {})
+    write_files(venv.site, {"lab/__init__.py": "GAIN = 2"})
+    (venv.site / "lab/paths.py").unlink()
+    found = package(venv, deep=True)
+    assert (found.problems, list(found.edited)) == ({"missing-files": "lab/paths.py"}, ["lab/__init__.py"])
+
+
 def test_a_snapshot_holds_no_credentials(venv, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", "https://me:s3cret@example.org/simple")
     commit = {"vcs": "git", "commit_id": "abc123"}

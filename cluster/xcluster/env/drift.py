@@ -33,7 +33,7 @@ def stamp() -> str:
 def _newest_metadata(folder: str, state: str) -> list[str]:
     """An installer's last step is inside a metadata folder, which the site folder's own time does not show."""
     paths = [os.path.join(folder, name) for name in probe.list_folder(folder) if name.endswith(".dist-info")]
-    return sorted(paths, key=lambda path: probe.signature(path).rpartition(".")[2])[-_WATCHED_METADATA:]
+    return sorted(paths, key=probe.times)[-_WATCHED_METADATA:]
 
 
 def stale_process(

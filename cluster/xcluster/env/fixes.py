@@ -44,8 +44,7 @@ def install(target: Snapshot, *requirements: str, reinstall: bool = False) -> st
             by_pip.append((name, requirement))
     commands = []
     if by_conda:
-        flags = ["--force-reinstall"] * reinstall
-        commands.append(shlex.join([_conda(target), "install", "-y", "-p", target.python.prefix, *flags, *by_conda]))
+        commands.append(_conda_install(target, ["--force-reinstall"] * reinstall + by_conda))
     if by_pip:
         commands.append(_pip_install(target, by_pip[0][0], [line for _, line in by_pip], reinstall))
     return advised(" && ".join(commands), "; ".join(advice))
@@ -104,7 +103,7 @@ def uninstall(target: Snapshot, name: str) -> str:
 def other_python(target: Snapshot, version: str) -> str:
     """An environment cannot change its Python, except under conda: this makes one beside it."""
     if target.installer in _CONDA_TOOLS:
-        return shlex.join([target.installer, "install", "-y", "-p", target.python.prefix, f"python={version}"])
+        return _conda_install(target, [f"python={version}"])
     folder = f".venv-{version}"
     by_uv = target.installer == "uv" or version.count(".") > 1  # No program is named after its patch version.
     make = ["uv", "venv", "--python", version] if by_uv else [f"python{version}", "-m", "venv"]
@@ -142,6 +141,11 @@ def _obtain(target: Snapshot, wanted: Package, source: Snapshot, reinstall: bool
 
 def _conda(target: Snapshot) -> str:
     return target.installer if target.installer in _CONDA_TOOLS else "conda"
+
+
+def _conda_install(target: Snapshot, arguments: list[str]) -> str:
+    channel = ["-c", target.conda_channel] if target.conda_channel else []
+    return shlex.join([_conda(target), "install", "-y", "-p", target.python.prefix, *channel, *arguments])
 
 
 def _tool(target: Snapshot, name: str) -> str:

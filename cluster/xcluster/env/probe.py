@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 MAX_METADATA_BYTES = 32 << 20
 MAX_TREE_FILES = 20_000
 MAX_LOOSE_MODULES = 2_000
@@ -69,6 +69,15 @@ def signature(path: str) -> str:
     except (OSError, ValueError):
         return ""
     return f"{stat.st_ino:x}.{stat.st_size:x}.{stat.st_mtime_ns:x}"
+
+
+def times(path: str) -> tuple[int, int]:
+    """When a file was last modified, and last changed in any way. Zero if there is none."""
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return 0, 0
+    return stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def read_text(path: str, limit: int = MAX_METADATA_BYTES) -> str:
@@ -326,6 +335,11 @@ def conda_records() -> list[list[str]]:
     return [entry[:-5].rsplit("-", 2) for entry in entries if entry.endswith(".json") and entry.count("-") >= 2]
 
 
+def conda_record(name: str) -> str:
+    found = (f"{sys.prefix}/conda-meta/{'-'.join(record)}.json" for record in conda_records() if record[0] == name)
+    return next(found, "")
+
+
 def conda_owners(cache: Cache) -> dict[str, str]:
     """Conda's name for each metadata folder that it installed."""
     meta = os.path.join(sys.prefix, "conda-meta")
@@ -391,20 +405,26 @@ def walk_tree(module: str, root: str) -> Iterator[tuple[str, str]]:
                     yield prefix + path[len(root) :], path
 
 
-def read_sources(roots: dict[str, str], info: str, cache_folder: str) -> dict[str, Any]:
+def recorded_sources(info: str) -> dict[str, list[str]]:
+    def small(name: str, size: str) -> bool:
+        return size.isdigit() and int(size) <= MAX_DATA_FILE_BYTES and name.endswith(SOURCE_SUFFIXES)
+
+    sources = read_record(info).items()
+    return {name: [claimed, size] for name, (claimed, size) in sources if name.endswith(".py") or small(name, size)}
+
+
+def read_sources(roots: dict[str, str], info: str, cache_folder: str, conda_name: str = "") -> dict[str, Any]:
     """Hash a package's source. With `info`, the files are those of its RECORD, and edits are told apart."""
-    record = read_record(info) if info else {}
+    cache = Cache(cache_folder, f"source-{short_hash([info, roots])}")
+    record = cache.get("/RECORD", signature(f"{info}/RECORD"), lambda: recorded_sources(info)) if info else {}
     site = os.path.dirname(info)
     if record:
-        paths = {
-            name: f"{site}/{name}"
-            for name, (_, size) in record.items()
-            if name.endswith(".py") or (size.isdigit() and int(size) <= MAX_DATA_FILE_BYTES and not BINARY.search(name))
-        }
+        paths = {name: f"{site}/{name}" for name in record if not name.endswith(".pth")}
     else:
         paths = dict(pair for module, root in roots.items() for pair in walk_tree(module, root))
-    installed = os.stat(f"{info}/RECORD").st_ctime_ns if record else 0
-    cache = Cache(cache_folder, f"source-{short_hash([info, roots])}")
+    installed = times(f"{info}/RECORD")[1]
+    # Conda patches files as it installs them, without a word in RECORD.
+    patched_until = times(conda_record(conda_name))[0] if conda_name else 0
     files, edited = {}, {}
     for name, path in paths.items():
         try:
@@ -418,7 +438,7 @@ def read_sources(roots: dict[str, str], info: str, cache_folder: str) -> dict[st
             continue
         key = f"{stat.st_size:x}.{stat.st_mtime_ns:x}.{stat.st_ctime_ns:x}"
         files[name] = cache.get(name, key, lambda path=path: file_hash(path))
-        if claimed and files[name] != claimed:
+        if claimed and files[name] != claimed and stat.st_mtime_ns > patched_until:
             edited[name] = files[name]
     cache.save()
     digest = short_hash({name: value for name, value in files.items() if not is_generated(name)})
@@ -466,13 +486,13 @@ class Inspector:
         near = [c for c in copies if roots and self.is_home(c, roots[0])] or copies
         near = [copy for copy in near if copy["site"] == near[0]["site"]]
 
-        def fit(copy: dict[str, Any]) -> tuple[float, bool, str]:
+        def fit(copy: dict[str, Any]) -> tuple[float, bool, int]:
             record = self.record(copy["info"])
             names = [name for name in record if name.endswith(".py")]
             sample = [*copy["telltales"], *names[:: len(names) // 100 + 1]]
             equal = sum(file_hash(f"{copy['site']}/{name}") == record[name][0] for name in sample)
             stated = bool(roots) and written_version(roots[0]) == copy["declared"]
-            return equal / (len(sample) or 1), stated, signature(copy["info"]).rpartition(".")[2]
+            return equal / (len(sample) or 1), stated, times(copy["info"])[0]
 
         key = short_hash([[c["key"], [signature(f"{c['site']}/{name}") for name in c["telltales"]]] for c in near])
         best = self.cache.get(f"choice {near[0]['info']}", key, lambda: max(near, key=fit)["info"])
@@ -515,7 +535,7 @@ class Inspector:
         package.update(version=claims["declared"], modules=self.modules(claims), metadata=info, roots=roots)
         package["location"] = main or site
         problems = package["problems"] = {}
-        conda_name = self.conda.get(os.path.basename(info), "") if claims["installer"] not in ("pip", "uv") else ""
+        conda_name = self.conda_name(claims)
         if conda_name or claims["installer"] == "conda":
             package.update(origin="conda", installer="conda", url="", conda_name=conda_name)
         elif info.endswith(".egg-info") and not site.endswith(("site-packages", "dist-packages")):
@@ -553,12 +573,21 @@ class Inspector:
     def verify(self, claims: dict[str, Any]) -> list[Any]:
         hashes = claims["telltales"].items()
         replaced = any(claimed and file_hash(f"{claims['site']}/{name}") != claimed for name, claimed in hashes)
-        return [some(missing_files(claims["site"], self.record(claims["info"]))), replaced]
+        missing = missing_files(claims["site"], self.record(claims["info"]))
+        conda_name = self.conda_name(claims)
+        if missing and conda_name:  # A recipe may drop files, or move them to another package.
+            shipped = read_text(conda_record(conda_name))
+            missing = [name for name in missing if f'site-packages/{name}"' in shipped]
+        return [some(missing), replaced]
+
+    def conda_name(self, claims: dict[str, Any]) -> str:
+        return "" if claims["installer"] in ("pip", "uv") else self.conda.get(os.path.basename(claims["info"]), "")
 
     def with_source(self, package: dict[str, Any]) -> dict[str, Any]:
         unmanaged = package["origin"] in ("editable", "path")
         if unmanaged or self.deep:
-            sources = read_sources(package["roots"], "" if unmanaged else package["metadata"], self.cache_folder)
+            info = "" if unmanaged else package["metadata"]
+            sources = read_sources(package["roots"], info, self.cache_folder, package.get("conda_name", ""))
             package["source"] = sources["digest"]
             package["edited"] = dict(sorted(sources["edited"].items())[:100])
             if unmanaged:
@@ -754,6 +783,7 @@ def probe(cache_folder: str = "", deep: bool = False) -> dict[str, Any]:
         "serializers": serializers,
         "packages": packages,
         "loose": inspector.loose_modules(packages),
+        "conda_channel": "conda-forge" if "conda-forge" in read_text(f"{sys.prefix}/conda-meta/history") else "",
         "conda": {name: version for name, version, _ in conda_records()},
         **inspector.xcluster(packages),
     }

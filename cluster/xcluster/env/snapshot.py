@@ -74,6 +74,7 @@ class Snapshot:
     path: tuple[str, ...] = ()
     loose: tuple[str, ...] = ()  # Importable names that belong to no distribution.
     installer: str = "pip"
+    conda_channel: str = ""
     protocol: int | None = None
     xcluster_version: str = ""
     xcluster_source: str = ""
@@ -136,7 +137,7 @@ class Snapshot:
 
 
 _DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("host", "machine", "xcluster_version", "xcluster_source"), ""),
+    **dict.fromkeys(("host", "machine", "conda_channel", "xcluster_version", "xcluster_source"), ""),
     "installer": "pip",
     "path": (),
     "loose": (),

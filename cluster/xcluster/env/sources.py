@@ -32,7 +32,7 @@ def loose_package(module: str) -> Package | None:
 
 def read(package: Package) -> dict[str, Any]:
     metadata = "" if package.origin in _UNMANAGED else package.metadata
-    return probe.read_sources(dict(package.roots), metadata, cache_folder())
+    return probe.read_sources(dict(package.roots), metadata, cache_folder(), package.conda_name)
 
 
 def with_source(package: Package) -> Package:
