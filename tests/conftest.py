@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+import xcluster
+from support.leaks import MARK, LeakCheck
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +17,15 @@ def private_home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XCLUSTER_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_behind():
+    """Fail a test that leaks a process, a thread or shared memory. Wider fixtures are set up before this one."""
+    check, was_connected = LeakCheck(), xcluster.is_connected()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(MARK, check.mark)
+        yield
+    if not was_connected:
+        xcluster.disconnect()
+    check.finish()

@@ -14,4 +14,8 @@ def python_command() -> list[str]:
 
 def module_command(module: str) -> list[str]:
     """Run `module.main()`. Unlike `-m`, this keeps the current folder off `sys.path`, where it could shadow us."""
-    return [*python_command(), "-c", f"import sys; sys.path[:] = filter(None, sys.path); import {module} as m; m.main()"]
+    return [
+        *python_command(),
+        "-c",
+        f"import sys; sys.path[:] = filter(None, sys.path); import {module} as m; m.main()",
+    ]

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+import click
+
+from xcluster_cli import options
+
+
+def _parse_labels(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value[1:] for value in values):
+        raise click.BadParameter("write KEY=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+@click.command("connect")
+@click.option("--address", required=True, envvar="XCLUSTER_ADDRESS", metavar="HOST:PORT", help="The master.")
+@options.token_options
+@options.worker_options
+@click.option("--advertise", metavar="HOST", help="Where others reach this machine. Default: as the master sees it.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_parse_labels, help="Shown in status.")
+@click.option(
+    "--exit-after",
+    type=click.FloatRange(0, 1e9),
+    default=0,
+    metavar="SECONDS",
+    help="Stop after this long without a master. Default: wait for it.",
+)
+@click.option("--sync", is_flag=True, help="Build an environment like the master's in xcluster's cache, and use that.")
+@options.foreground_option
+@click.pass_context
+def command(
+    ctx: click.Context,
+    address: str,
+    token: str | None,
+    cpus: float | None,
+    gpus: list[str] | None,
+    data_port: int,
+    advertise: str | None,
+    labels: dict[str, str],
+    exit_after: float,
+    sync: bool,
+    foreground: bool,
+) -> None:
+    """Add this machine to a cluster, if its environment matches the master's.
+
+    \b
+    Example:
+      xcluster connect --address gpu-1:8010 --token-file token.txt
+    """
+    from xcluster.errors import Finding
+    from xcluster.launch import local
+    from xcluster.rpc import tokens
+    from xcluster.rpc.address import Address
+    from xcluster.rpc.options import WorkerOptions
+    from xcluster_cli import output, processes
+
+    master = Address.parse(address)
+    python = _synced_python(address, token) if sync else None
+    again = options.as_arguments(ctx, "cpus", "gpus", "data_port", "advertise", "exit_after", "sync")
+    worker = WorkerOptions(
+        address=str(master),
+        token=token,
+        cpus=cpus if cpus or gpus else None,  # a worker with nothing to offer is of no use; 0 is xparl's "all"
+        gpus=gpus,
+        data_port=data_port,
+        advertise=advertise or "",
+        labels=labels,
+        exit_after=exit_after,
+        restart=local.restart_command(str(master), ["connect", "--address", str(master), *again]),
+        lifeline=foreground,
+    )
+    child, report = local.start_worker(worker, python)
+    tokens.remember(master, tokens.Token.parse(report["token"]))
+    findings = [Finding(*finding) for finding in report["findings"]]
+    output.show_findings(output.err, [finding for finding in findings if finding.severity != "note"])
+    output.out.print(f"Worker {report['id']} joined {master} with {processes.capacity(report)} (pid {report['pid']}).")
+    if notes := sum(finding.severity == "note" for finding in findings):
+        harmless = f"{notes} harmless difference" + "s" * (notes > 1)
+        output.err.print(f"note: {harmless} from the master; see: xcluster check --address {master}")
+    processes.stay_or_leave([child], foreground)
+
+
+def _synced_python(address: str, token: str | None) -> str:
+    from xcluster.client.admin import Admin
+    from xcluster.env.sync.build import build_environment
+    from xcluster_cli import output
+
+    with Admin(address, token) as admin:
+        (reference, _), wheel = admin.reference(), admin.wheel()
+    synced = build_environment(reference, wheel, lambda step: output.err.print(output.printable(step)))
+    output.show_findings(output.err, synced.findings)
+    return str(synced.python)

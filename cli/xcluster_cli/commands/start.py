@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from xcluster_cli import options
+
+_SECONDS = click.FloatRange(3, 1e6)
+
+
+@click.command("start")
+@click.option("--port", type=click.IntRange(1, 65535), default=8010, show_default=True, metavar="PORT")
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 lets other machines in, under TLS.")
+@options.worker_options
+@click.option("--policy", type=click.Choice(["default", "strict", "lenient"]), help="Which differences refuse.")
+@click.option(
+    "--worker-timeout", type=_SECONDS, default=10, metavar="SECONDS", help="Silence after which a worker is lost (10)."
+)
+@click.option(
+    "--driver-timeout", type=_SECONDS, default=25, metavar="SECONDS", help="Silence after which a driver is lost (25)."
+)
+@options.foreground_option
+@options.ignored_option("--gpu_cluster", "one cluster serves CPU and GPU actors", is_flag=True)
+@options.ignored_option("--monitor_port", "see xcluster dashboard")
+@options.ignored_option("--debug", "see xcluster logs", is_flag=True)
+@click.pass_context
+def command(
+    ctx: click.Context,
+    port: int,
+    host: str,
+    cpus: float | None,
+    gpus: list[str] | None,
+    data_port: int,
+    policy: str | None,
+    worker_timeout: float,
+    driver_timeout: float,
+    foreground: bool,
+) -> None:
+    """Start a master, and a worker on this machine (none with --cpus 0).
+
+    Workers are compared with the environment that this command runs in.
+
+    \b
+    Example:
+      xcluster start --host 0.0.0.0 --cpus 8
+    """
+    from xcluster.env.settings import load_settings
+    from xcluster.launch import local
+    from xcluster.rpc.address import Address, dialable
+    from xcluster.rpc.options import MasterOptions, WorkerOptions
+    from xcluster_cli import output, processes
+
+    host = Address.parse(f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}").host
+    address = Address(dialable(host), port)
+    again = options.as_arguments(ctx, *ctx.params.keys() - {"foreground"})
+    restart = local.restart_command(str(address), ["start", *again])
+    settings = load_settings(policy=policy).to_json()
+    running = local.processes_of(address)
+    for record in running:
+        if record.role == "master":
+            raise processes.already_running(record, restart)
+
+    master = local.start_master(
+        MasterOptions(settings, host, port, worker_timeout, driver_timeout, restart, lifeline=foreground)
+    )
+    children, token = [master.child], master.report["token"]
+    try:
+        if survivor := next((record for record in running if record.local), None):
+            joined = processes.adopt(survivor, str(address), token)
+        else:
+            joined = None
+        if not joined and (cpus != 0 or gpus):
+            worker = WorkerOptions(
+                str(address), token, cpus, gpus, host, data_port, restart=restart, local=True, lifeline=foreground
+            )
+            started = local.start_worker(worker)
+            children.append(started.child)
+            joined = started.report
+    except BaseException:
+        for child in children:
+            child.stop()
+        raise
+    output.out.print(_summary(host, address, master.report, joined))
+    processes.stay_or_leave(children, foreground)
+
+
+def _summary(host: str, address: Any, master: dict[str, Any], worker: dict[str, Any] | None) -> str:
+    import socket
+
+    from xcluster.rpc.tokens import Token, master_token_file
+    from xcluster_cli.processes import capacity
+
+    lines = [f"The master runs at {address} (pid {master['pid']})."]
+    if worker:
+        lines.append(f"Worker {worker['id']} is ready with {capacity(worker)}.")
+    # A pipe or a service's log may be kept, and read by others.
+    if sys.stdout.isatty():
+        lines.append(f"Token: {master['token']}")
+    lines.append(f"The token is in {master_token_file(address.port)}")
+    if Token.parse(master["token"]).authority_hash:
+        reachable = f"{socket.gethostname()}:{address.port}" if host in ("0.0.0.0", "::") else address
+        lines.append(f"Add a machine with: xcluster connect --address {reachable} --token-file FILE")
+    return "\n".join(lines)

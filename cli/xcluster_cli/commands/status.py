@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import click
+
+from xcluster_cli import options
+
+WATCH_SECONDS = 1.0
+
+
+@click.command("status")
+@options.address_option
+@options.token_options
+@click.option("--json", "as_json", is_flag=True, help="One JSON document; with --watch, one per line.")
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+def command(address: str | None, token: str | None, as_json: bool, watch: bool) -> None:
+    """Show the workers, the actors, and who was refused.
+
+    \b
+    Example:
+      xcluster status --watch
+    """
+    import contextlib
+    import json
+    import time
+    from collections.abc import Iterator
+    from typing import Any
+
+    from rich.live import Live
+
+    from xcluster.client.admin import Admin
+    from xcluster.errors import UnreachableError
+    from xcluster_cli import output, status_view
+
+    def updates(admin: Admin) -> Iterator[dict[str, Any] | None]:
+        """None while the master is away."""
+        while True:
+            try:
+                yield admin.status()
+            except UnreachableError:
+                yield None
+            time.sleep(WATCH_SECONDS)
+
+    with Admin(address, token) as admin:
+        away = f"The master at {admin.address} does not answer. Still trying."
+        if not watch:
+            status = admin.status()
+            output.show_json(status) if as_json else output.out.print(status_view.render(status))
+            return
+        with contextlib.suppress(KeyboardInterrupt):
+            if output.out.is_terminal and not as_json:
+                with Live(console=output.out, auto_refresh=False, screen=True) as live:
+                    for update in updates(admin):
+                        live.update(status_view.render(update) if update else away, refresh=True)
+            for update in updates(admin):
+                if update is None:
+                    output.err.print(away)
+                elif as_json:
+                    click.echo(json.dumps(update))
+                else:
+                    output.out.print(status_view.render(update), "")

@@ -1,0 +1,106 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xcluster.errors import InputError
+
+Command = Callable[..., Any]
+
+_MAX_TOKEN_FILE_BYTES = 4096
+
+address_option = click.option(
+    "--address",
+    metavar="HOST:PORT",
+    help="The master. Default: XCLUSTER_ADDRESS, else the one cluster that runs here.",
+)
+
+foreground_option = click.option(
+    "--foreground", is_flag=True, help="Stay attached and log to stderr, as systemd and containers want."
+)
+
+
+def token_options(command: Command) -> Command:
+    """Gives `token`, from either option."""
+
+    @click.option("--token", help="The cluster's token. Other users can see a command line: prefer --token-file.")
+    @click.option("--token-file", type=click.Path(path_type=Path), help="A file with the token; - for standard input.")
+    @functools.wraps(command)
+    def with_token(*args: Any, token: str | None, token_file: Path | None, **kwargs: Any) -> Any:
+        if token and token_file:
+            raise click.UsageError("give --token or --token-file, not both")
+        return command(*args, token=_read_token(token_file) if token_file else token, **kwargs)
+
+    return with_token
+
+
+def _read_token(path: Path) -> str:
+    from xcluster.host.text import read_text
+
+    if str(path) == "-":
+        text = click.get_text_stream("stdin").readline(_MAX_TOKEN_FILE_BYTES)
+    else:
+        text = read_text(path, _MAX_TOKEN_FILE_BYTES)
+    if not text.strip():
+        raise InputError(f"the token file {path} is empty")
+    return text.strip()
+
+
+def _check_cpus(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and (math.isnan(value) or not 0 <= value <= 1e6):
+        raise click.BadParameter("it must be a number, 0 or more")
+    return value
+
+
+def _parse_gpus(ctx: click.Context, param: click.Parameter, value: str | None) -> list[str] | None:
+    if value is None:
+        return None
+    gpus = [gpu.strip() for gpu in value.split(",") if gpu.strip()]
+    if len(set(gpus)) < len(gpus) or not all(gpu.isdigit() or gpu.startswith(("GPU-", "MIG-")) for gpu in gpus):
+        raise click.BadParameter("it must list different device numbers, such as 0,1")
+    return gpus
+
+
+def worker_options(command: Command) -> Command:
+    """Gives `cpus`, `gpus` and `data_port`. The second spellings, and the ignored options, are xparl's."""
+    options = [
+        click.option(
+            "--cpus", "--cpu_num", type=float, callback=_check_cpus, help="Slots. Default: the CPUs that may be used."
+        ),
+        click.option("--gpus", "--gpu", metavar="0,1", callback=_parse_gpus, help='Default: all; "" for none.'),
+        click.option(
+            "--data-port",
+            type=click.IntRange(0, 65535),
+            default=0,
+            metavar="PORT",
+            help="The worker's port for calls from other machines. Default: any free one.",
+        ),
+        ignored_option("--log_server_port_range", "see xcluster logs"),
+    ]
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def ignored_option(name: str, instead: str, is_flag: bool = False) -> Callable[[Command], Command]:
+    def note(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        if value and not ctx.resilient_parsing:
+            click.echo(f"note: {name} is ignored: {instead}", err=True)
+
+    return click.option(name, is_flag=is_flag, hidden=True, expose_value=False, callback=note)
+
+
+def as_arguments(ctx: click.Context, *names: str) -> list[str]:
+    """The named options as they would be typed again, where the user gave them."""
+    arguments = []
+    for param in ctx.command.params:
+        if param.name in names and ctx.get_parameter_source(param.name) == click.core.ParameterSource.COMMANDLINE:
+            value = ctx.params[param.name]
+            text = ",".join(value) if isinstance(value, list) else f"{value:g}" if isinstance(value, float) else value
+            arguments += [param.opts[0]] if value is True else [param.opts[0], str(text)]
+    return arguments

@@ -1,0 +1,52 @@
+"""What `start` and `connect` have in common."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from xcluster.errors import XClusterError
+from xcluster.host.daemon import Child
+from xcluster.host.records import Record
+from xcluster.launch import local
+
+ADOPTION_SECONDS = 10.0
+
+
+def capacity(worker: dict[str, Any]) -> str:
+    cpus = f"{worker['cpus']:g} CPU" + "s" * (worker["cpus"] != 1)
+    return f"{cpus} and GPUs {','.join(worker['gpus'])}" if worker["gpus"] else cpus
+
+
+def already_running(master: Record, restart: str) -> XClusterError:
+    since = time.strftime("%Y-%m-%d %H:%M", time.localtime(master.started_at))
+    return XClusterError(
+        f"a master already runs at {master.address}: pid {master.pid}, since {since}, from {master.executable}\n"
+        f"Choose another --port, or restart it with: {restart}"
+    )
+
+
+def adopt(survivor: Record, address: str, token: str) -> dict[str, Any] | None:
+    """Wait for the local worker of an earlier master to return. One that cannot be used is stopped."""
+    from xcluster.client.admin import Admin
+
+    deadline = time.monotonic() + ADOPTION_SECONDS
+    with Admin(address, token) as admin:
+        while time.monotonic() < deadline and survivor.is_running():
+            workers: list[dict[str, Any]] = admin.status()["workers"]
+            if ready := [w for w in workers if w["pid"] == survivor.pid and w["state"] in ("ready", "draining")]:
+                return ready[0]
+            if any(w["pid"] == survivor.pid and w["state"] == "mismatch" for w in workers):
+                break
+            time.sleep(0.05)
+    local.stop([survivor])
+    return None
+
+
+def stay_or_leave(children: list[Child], foreground: bool) -> None:
+    if foreground:
+        sys.stdout.flush()
+        sys.exit(local.supervise(children))
+    for child in children:
+        child.leave_running()

@@ -1,0 +1,127 @@
+"""The user's object, and the answer to each request for it."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import pickle
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xcluster.actor.context import ActorContext
+from xcluster.code import registrations
+from xcluster.wire import exceptions, explain
+from xcluster.wire.frames import CALL, CONSTRUCT, ERROR, GET, PREPARE, RESULT, SET, Buffer
+from xcluster.wire.values import encode
+from xcluster.wire.wrapper import ClassWrapper
+
+Answer = tuple[int, bytes, Sequence[Buffer]]
+
+_NONE: Answer = (RESULT, pickle.dumps(None, 5), ())
+_loads = pickle.loads
+
+
+class Stop(BaseException):
+    """The worker asked the actor to end."""
+
+
+def _failure(report: object) -> Answer:
+    return ERROR, pickle.dumps(report, 5), ()
+
+
+class Instance:
+    def __init__(self, context: ActorContext, on_constructed: Callable[[], None]) -> None:
+        self._context = context
+        self._on_constructed = on_constructed
+        self._object: Any = None
+        self._half_built: list[BaseException] = []
+
+    def answer(self, kind: int, body: Buffer, buffers: Sequence[memoryview]) -> Answer:
+        try:
+            name, args, kwargs = _loads(body, buffers=buffers) if buffers else _loads(body)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}" + (f". {hint}" if (hint := self._hint(error)) else "")
+            return _failure(exceptions.NotLoaded(reason, explain.modules_named(body, buffers)))
+        try:
+            if kind == CALL:
+                result = getattr(self._object, name)(*args, **kwargs)
+            elif kind == GET:
+                result = getattr(self._object, name)
+            elif kind == SET:
+                setattr(self._object, name, *args)
+                result = None
+            elif kind == CONSTRUCT:
+                cls, name = name, "__init__"
+                _mend_explicit_super(cls)
+                self._object = cls(*args, **kwargs)
+                self._on_constructed()
+                result = None
+            elif kind == PREPARE:
+                self._prepare(*args)
+                result = None
+            else:
+                raise ValueError(f"unknown request {kind}")
+            if result is None:
+                return _NONE
+            if type(result) is types.CoroutineType:
+                result = _run_coroutine(result)
+        except (Stop, SystemExit):
+            raise
+        except BaseException as error:
+            if kind == CONSTRUCT:
+                # Keeps the object alive, because its `__del__` would fail too and bury this error.
+                self._half_built.append(error)
+            return _failure(exceptions.describe(error, f"{self._context.class_name}.{name}", self._hint(error)))
+        try:
+            body, buffers_out, _ = encode(result)
+        except Exception as error:
+            return _failure(exceptions.NotPickled(explain.why_unpicklable({"result": result}, error)))
+        return RESULT, body, buffers_out
+
+    def drop(self) -> None:
+        """Let the object's `__del__` run."""
+        has_finalizer = hasattr(type(self._object), "__del__")
+        self._object = None
+        if has_finalizer:
+            gc.collect()
+
+    def _prepare(self, roots: list[str], driver_path: list[str], records: list[Any]) -> None:
+        """Catch up with code that the job has gained."""
+        folder = self._context.job_folder
+        path = [os.path.normpath(os.path.join(folder, root)) for root in roots] if folder else driver_path
+        sys.path[:] = dict.fromkeys([*path, *sys.path])
+        importlib.invalidate_caches()
+        registrations.restore(records)
+
+    def _hint(self, error: BaseException) -> str | None:
+        if not self._context.job_folder:
+            return None
+        from xcluster.code.unpack import missing_file_hint
+
+        return missing_file_hint(error)
+
+
+_event_loop: Any = None
+
+
+def _run_coroutine(coroutine: Any) -> Any:
+    """An `async def` method runs to its end like any other, on a loop that lasts as long as the actor."""
+    global _event_loop
+    import asyncio
+
+    _event_loop = _event_loop or asyncio.new_event_loop()
+    return _event_loop.run_until_complete(coroutine)
+
+
+def _mend_explicit_super(cls: type) -> None:
+    """`super(Agent, self)` needs `Agent` to be the class itself, not what the decorator put in its place."""
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            function = getattr(member, "__func__", None) or getattr(member, "fget", member)
+            if isinstance(function, types.FunctionType) and {"super", base.__name__} <= {*function.__code__.co_names}:
+                named = function.__globals__.get(base.__name__)
+                if isinstance(named, ClassWrapper) and named.__wrapped__ is base:
+                    function.__globals__[base.__name__] = base

@@ -1,0 +1,105 @@
+"""The life of an actor's process, from the fork to its exit."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+from xcluster.actor import context, messages
+from xcluster.actor.instance import Instance, Stop
+from xcluster.actor.server import Server
+
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_LINE_BUFFERED = 1
+_libc = ctypes.CDLL(None)
+
+
+def run(parent: int, control_descriptor: int, stdout: int, stderr: int) -> NoReturn:
+    status, terminated = 1, False
+    instance: Instance | None = None
+    try:
+        _end_with(parent)
+        _redirect_output(stdout, stderr)
+        control = socket.socket(fileno=control_descriptor)
+        settings, _ = messages.receive(control)
+        if settings is not None:
+            context.current = context.ActorContext(**settings)
+            _enter(context.current)
+            instance = Instance(context.current, lambda: messages.send(control, {"constructed": True}))
+            signal.signal(signal.SIGTERM, _stop)
+            os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+            Server(control, context.current, instance).serve()
+    except Stop:
+        terminated = True
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else int(request.code is not None)
+        if isinstance(request.code, str):
+            print(request.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    _finish(instance)
+    if terminated:
+        os.kill(os.getpid(), signal.SIGTERM)
+    os._exit(status)
+
+
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise Stop
+
+
+def _end_with(parent: int) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _redirect_output(stdout: int, stderr: int) -> None:
+    """At the level of descriptors, so that C code and child processes are heard too."""
+    for source, target, name in ((stdout, 1, "stdout"), (stderr, 2, "stderr")):
+        os.dup2(source, target)
+        os.close(source)
+        stream = open(target, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+    with contextlib.suppress(ValueError):
+        _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _LINE_BUFFERED, 0)
+    faulthandler.enable()
+
+
+def _enter(settings: context.ActorContext) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_NAME, f"xc:{settings.class_name}".encode(errors="replace"), 0, 0, 0)
+    os.environ.update(settings.variables)
+    os.chdir(settings.folder)
+    sys.path[:] = dict.fromkeys([*settings.path, *sys.path])
+    importlib.invalidate_caches()
+    # A file that is edited twice in one second, keeping its size, would match its old bytecode.
+    sys.dont_write_bytecode |= bool(settings.job_folder)
+    atexit._clear()
+    # Forks inherit the generators' states, and would all draw the same numbers.
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _finish(instance: Instance | None) -> None:
+    with contextlib.suppress(BaseException):
+        if instance is not None:
+            instance.drop()
+        atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    _libc.fflush(None)

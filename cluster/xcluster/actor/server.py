@@ -1,0 +1,149 @@
+"""An actor's connections. Calls run one at a time on the main thread; handshakes run beside them."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import threading
+from collections import deque
+from typing import NoReturn
+
+from xcluster.actor import messages
+from xcluster.actor.context import ActorContext
+from xcluster.actor.instance import Instance
+from xcluster.errors import AuthenticationError
+from xcluster.wire import buffers, handshake, sockets
+from xcluster.wire.connection import Connection
+from xcluster.wire.frames import Frame
+from xcluster.wire.shared import shared_memory
+
+MAX_HANDSHAKES = 128
+
+_PATIENCE_MS = 50  # with one slow reader, while other callers wait
+_IDLE_MS = 5000
+
+
+class Server:
+    def __init__(self, control: socket.socket, context: ActorContext, instance: Instance) -> None:
+        self._control = control
+        self._context = context
+        self._key = bytes.fromhex(context.key)
+        self._answer = instance.answer
+        self._poller = select.poll()
+        self._waker = sockets.Waker()
+        self._handshakes = threading.Semaphore(MAX_HANDSHAKES)
+        self._arrivals: deque[tuple[handshake.Caller, Connection, list[Frame]]] = deque()
+        self._connections: dict[int, Connection] = {}
+        self._callers: dict[Connection, handshake.Caller] = {}
+        self._holds_memory = False
+
+    def serve(self) -> NoReturn:
+        threading.Thread(target=self._accept, name="xcluster-accept", daemon=True).start()
+        self._poller.register(self._waker, select.POLLIN)
+        poll, connections = self._poller.poll, self._connections
+        while True:
+            ready = poll(_IDLE_MS) if self._holds_memory else poll()
+            if not ready:
+                self._holds_memory = False
+                shared_memory.trim()
+                buffers.trim()
+            for descriptor, _ in ready:
+                if connection := connections.get(descriptor):
+                    try:
+                        frames = connection.receive()
+                    except OSError:
+                        self._remove(connection).close()
+                    else:
+                        self._run(connection, frames)
+                        del frames
+                else:
+                    self._admit_arrivals()
+
+    def _run(self, connection: Connection, frames: list[Frame]) -> None:
+        for frame in frames:
+            kind, number, body, parts = frame
+            kind, answer, answer_parts = self._answer(kind, body, parts)
+            if parts or answer_parts or len(answer) > 32768 or type(body) is not bytes:
+                self._holds_memory = True
+            try:
+                if not connection.send(kind, number, answer, answer_parts) and not self._finish_sending(connection):
+                    self._send_in_background(connection, [later for later in frames if later[1] > number])
+                    return
+            except OSError:
+                self._remove(connection).close()
+                return
+
+    def _finish_sending(self, connection: Connection) -> bool:
+        """False if the reader has stalled and someone else is waiting."""
+        writable, descriptor = select.poll(), connection.sock.fileno()
+        writable.register(descriptor, select.POLLOUT)
+        while not connection.flush():
+            if not writable.poll(_PATIENCE_MS) and any(ready != descriptor for ready, _ in self._poller.poll(0)):
+                return False
+        return True
+
+    def _send_in_background(self, connection: Connection, unanswered: list[Frame]) -> None:
+        def finish() -> None:
+            try:
+                connection.sock.setblocking(True)
+                connection.flush()
+            except OSError:
+                connection.close()
+            else:
+                self._hand_over(caller, connection, unanswered)
+
+        caller = self._callers[connection]
+        self._remove(connection).copy_unsent()
+        threading.Thread(target=finish, name="xcluster-reply", daemon=True).start()
+
+    def _remove(self, connection: Connection) -> Connection:
+        self._poller.unregister(connection.sock)
+        del self._connections[connection.sock.fileno()], self._callers[connection]
+        return connection
+
+    def _admit_arrivals(self) -> None:
+        self._waker.clear()
+        while self._arrivals:
+            caller, connection, unanswered = self._arrivals.popleft()
+            # A handle reconnects after an interrupted call, which must not run behind its later calls.
+            rival = next((other for other, known in self._callers.items() if known.id == caller.id), None)
+            if rival and self._callers[rival].generation > caller.generation:
+                connection.close()
+                continue
+            if rival:
+                self._remove(rival).close()
+            self._callers[connection] = caller
+            self._connections[connection.sock.fileno()] = connection
+            self._poller.register(connection.sock, select.POLLIN)
+            self._run(connection, unanswered)
+
+    def _hand_over(self, caller: handshake.Caller, connection: Connection, unanswered: list[Frame]) -> None:
+        connection.sock.setblocking(False)
+        self._arrivals.append((caller, connection, unanswered))
+        self._waker.wake()
+
+    def _accept(self) -> None:
+        while True:
+            message, descriptors = messages.receive(self._control)
+            if message is None:
+                os.killpg(0, 9)  # the worker is gone
+                return
+            for descriptor in descriptors:
+                if self._handshakes.acquire(blocking=False):
+                    arguments = (socket.socket(fileno=descriptor), message["local"])
+                    threading.Thread(target=self._authenticate, args=arguments, daemon=True).start()
+                else:
+                    os.close(descriptor)
+
+    def _authenticate(self, sock: socket.socket, local: bool) -> None:
+        try:
+            sock.settimeout(handshake.HANDSHAKE_SECONDS)
+            sockets.tune(sock)
+            if not local and self._context.certificate_file:
+                sock = handshake.server_context(self._context.certificate_file).wrap_socket(sock, server_side=True)
+            self._hand_over(handshake.answer(sock, self._key), Connection(sock, local), [])
+        except (OSError, AuthenticationError):
+            sock.close()
+        finally:
+            self._handshakes.release()

@@ -1,0 +1,173 @@
+"""The `remote_class` decorator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
+
+from xcluster.errors import InputError
+from xcluster.wire.wrapper import ClassWrapper
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and _is_number(value)
+
+
+_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "wait": (lambda value: isinstance(value, bool), "True or False"),
+    "cpus": (lambda value: _is_number(value) and value <= 1e6, "a number, 0 or more"),
+    "gpus": (lambda value: _is_count(value) and value <= 1e6, "a whole number, 0 or more"),
+    "max_memory": (lambda value: value is None or (_is_number(value) and 0 < value < 1e12), "MiB above 0, or None"),
+    "max_restarts": (_is_count, "a whole number, 0 or more"),
+}
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise TypeError(f"unknown option {name!r}; the options are {', '.join(_OPTIONS)}")
+        is_valid, expected = _OPTIONS[name]
+        if not is_valid(value):
+            raise InputError(f"{name} must be {expected}, not {value!r}")
+    return options
+
+
+class RemoteClass(ClassWrapper, Generic[P, T]):
+    """Calling it creates an actor. For everything else it stands in for the class, which is `__wrapped__`."""
+
+    def __init__(self, cls: type, options: dict[str, Any]) -> None:
+        names = {name: getattr(cls, name) for name in ("__name__", "__qualname__", "__module__", "__doc__")}
+        vars(self).update(names, __wrapped__=cls, _xcluster_options=options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        from xcluster.api.connection import connect, is_connected
+
+        if not is_connected():
+            connect()
+        from xcluster.client import creator, handle, job
+
+        actor: Any = handle.create(
+            job.current_job(), self.__wrapped__, creator.Options(**self._xcluster_options), args, kwargs
+        )
+        return actor  # type: ignore[no-any-return]
+
+    def options(self, **options: Any) -> RemoteClass[P, Any]:
+        """The same class with some of the decorator's options changed: `Agent.options(cpus=2)(...)`."""
+        return RemoteClass(self.__wrapped__, {**self._xcluster_options, **_checked(options)})
+
+    @property
+    def __signature__(self) -> Any:
+        import inspect
+
+        return inspect.signature(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__wrapped__", "_xcluster_options") or name in _OWN_PROTOCOLS:
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __dir__(self) -> list[str]:
+        return [*dir(self.__wrapped__), "options"]
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self.__wrapped__,)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return (
+            isinstance(instance, self.__wrapped__) or type(instance).__dict__.get("_xcluster_class") is self.__wrapped__
+        )
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(cls, self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteClass, (self.__wrapped__, self._xcluster_options)
+
+    def __repr__(self) -> str:
+        return f"<remote class {self.__wrapped__.__qualname__}>"
+
+
+# The class's versions of these are for its instances, and would be called on the wrapper.
+_OWN_PROTOCOLS = ("__getstate__", "__setstate__", "__deepcopy__", "__copy__")
+
+
+@overload
+def remote_class(
+    cls: Callable[P, T],
+    /,
+    *,
+    wait: Literal[True] = True,
+    cpus: float = 1,
+    gpus: int = 0,
+    max_memory: float | None = None,
+    max_restarts: int = 0,
+) -> RemoteClass[P, T]: ...
+
+
+@overload
+def remote_class(
+    cls: Callable[P, object],
+    /,
+    *,
+    wait: bool,
+    cpus: float = 1,
+    gpus: int = 0,
+    max_memory: float | None = None,
+    max_restarts: int = 0,
+) -> RemoteClass[P, Any]: ...
+
+
+@overload
+def remote_class(
+    *, wait: bool = True, cpus: float = 1, gpus: int = 0, max_memory: float | None = None, max_restarts: int = 0
+) -> Callable[[Callable[P, object]], RemoteClass[P, Any]]: ...
+
+
+def remote_class(
+    cls: Any = None,
+    /,
+    *,
+    wait: bool = True,
+    cpus: float = 1,
+    gpus: int = 0,
+    max_memory: float | None = None,
+    max_restarts: int = 0,
+) -> Any:
+    """Make each instance of a class an actor: a process of its own on the cluster.
+
+    wait: with False, construction and calls return at once, and calls give futures.
+    cpus, gpus: the slots that one instance holds. `cpus` may be a fraction, or 0.
+    max_memory: MiB of private memory, past which the actor is ended.
+    max_restarts: how often a dead actor is rebuilt from its constructor's arguments.
+    """
+    options = _checked(
+        {"wait": wait, "cpus": cpus, "gpus": gpus, "max_memory": max_memory, "max_restarts": max_restarts}
+    )
+
+    def decorate(cls: Any) -> RemoteClass[..., Any]:
+        cls = cls.__wrapped__ if isinstance(cls, ClassWrapper) else cls
+        if not isinstance(cls, type):
+            raise TypeError(f"remote_class decorates a class, and takes its options by keyword; it was given {cls!r}")
+        return RemoteClass(cls, options)
+
+    return decorate if cls is None else decorate(cls)
+
+
+def kill(handle: object) -> None:
+    """End an actor now, whatever it is doing, and free its slot. It is not restarted. Its pending calls fail."""
+    from xcluster.client.handle import Handle
+
+    if not isinstance(handle, Handle):
+        raise TypeError(f"kill takes an actor's handle, not {type(handle).__name__}")
+    handle._xcluster_channel.kill()

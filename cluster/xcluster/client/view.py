@@ -1,0 +1,85 @@
+"""What a client has last heard of one actor."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable
+
+from xcluster.rpc.v1 import control_pb2 as pb
+
+_OVER = ("stopping", "restarting", "dead")
+
+
+def is_over(update: pb.ActorUpdate, attempt: int) -> bool:
+    """Whether that process of the actor has ended, or is being ended."""
+    number = update.attempt.number
+    return is_gone(update) or number > attempt or (number == attempt and update.state in _OVER)
+
+
+def is_gone(update: pb.ActorUpdate) -> bool:
+    """Whether the actor will never answer again."""
+    return update.state == "dead" or (update.state == "stopping" and not update.restartable)
+
+
+class ActorView:
+    def __init__(self, actor_id: str, check_contact: Callable[[], None]) -> None:
+        self.id = actor_id
+        self.update = pb.ActorUpdate()
+        # The last request about this actor, which is repeated after a reconnection.
+        self.standing = pb.ClientMessage(follow=actor_id)
+        self.on_update: Callable[[], None] | None = None
+        self._check_contact = check_contact
+        self._last_ending = (-1, "")
+        self._changed = threading.Condition()
+        self._sockets: weakref.WeakKeyDictionary[socket.socket, int] = weakref.WeakKeyDictionary()
+
+    def learn(self, update: pb.ActorUpdate) -> None:
+        with self._changed:
+            if self.update.state == "dead":
+                return
+            self.update = update
+            if update.state in _OVER:
+                self._last_ending = (update.attempt.number, update.detail)
+            self._break_connections()
+            self._changed.notify_all()
+        if self.on_update:
+            self.on_update()
+
+    def cause_of(self, attempt: int) -> str:
+        """Why that process ended or is out of reach, if the master has said. A rebuild may have begun since."""
+        update, (ended, cause) = self.update, self._last_ending
+        if ended >= attempt or update.state == "dead":
+            return cause or "it has ended"
+        return update.detail if update.attempt.number == attempt else "it was replaced"
+
+    def guard(self, sock: socket.socket, attempt: int) -> None:
+        """Break this socket when that process ends: a frozen or cut-off machine never closes it."""
+        with self._changed:
+            self._sockets[sock] = attempt
+            self._break_connections()
+
+    def unguard(self, sock: socket.socket) -> None:
+        with self._changed:
+            self._sockets.pop(sock, None)
+
+    def wait(self, ready: Callable[[pb.ActorUpdate], object], timeout: float | None = None) -> pb.ActorUpdate:
+        """The latest update, once it is ready, the actor is gone, or the time is up."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with self._changed:
+            while not ready(self.update) and self.update.state != "dead":
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
+                if timeout is None:
+                    self._check_contact()
+                self._changed.wait(min(left, 1.0))
+            return self.update
+
+    def _break_connections(self) -> None:
+        for sock, attempt in list(self._sockets.items()):
+            if is_over(self.update, attempt):
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)

@@ -1,0 +1,43 @@
+"""The process behind a LocalCluster: the ordinary master and worker, sharing one interpreter to start sooner."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from xcluster.host import daemon, service
+from xcluster.worker.forkservers import fork_servers
+
+# Its driver's death is seen through the lifeline, so one that is stopped with Ctrl-Z keeps its actors.
+_DRIVER_TIMEOUT = 7 * 86400.0
+
+
+def main() -> None:
+    cpus = daemon.read_settings()["cpus"]
+
+    @contextlib.asynccontextmanager
+    async def cluster(stop: Callable[[], object]) -> AsyncIterator[dict[str, Any]]:
+        async with contextlib.AsyncExitStack() as stack:
+            servers = await stack.enter_async_context(fork_servers())
+            # Imported while the fork server starts.
+            from xcluster.env import drift
+            from xcluster.env.settings import Settings
+            from xcluster.env.snapshot import take_snapshot
+            from xcluster.master.server import running_master
+            from xcluster.rpc.options import MasterOptions, WorkerOptions
+            from xcluster.worker.server import running_worker
+
+            stamp, snapshot = drift.stamp(), take_snapshot()
+            restart = "restart the program"
+            options = MasterOptions(
+                Settings().to_json(), port=0, driver_timeout=_DRIVER_TIMEOUT, restart=restart, embedded=True
+            )
+            target = await stack.enter_async_context(running_master(options, snapshot, stamp))
+            address, token = str(target.address), target.token.reveal()
+            if cpus != 0:
+                worker = WorkerOptions(address, token, cpus=cpus, restart=restart, embedded=True)
+                await stack.enter_async_context(running_worker(worker, target, servers, snapshot, stamp, stop))
+            yield {"address": address, "port": target.address.port, "token": token}
+
+    service.run(cluster, lifeline=True)

@@ -1,0 +1,143 @@
+"""Masters and workers on this machine that outlive the command which starts them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xcluster.errors import XClusterError
+from xcluster.host import records
+from xcluster.host.daemon import Child
+from xcluster.host.home import folder
+from xcluster.host.records import Record
+from xcluster.rpc.address import Address, is_loopback
+from xcluster.rpc.options import MasterOptions, WorkerOptions
+
+STOP_SECONDS = 10.0
+MAX_LOG_BYTES = 8 * 2**20
+
+
+class Started(NamedTuple):
+    child: Child
+    report: dict[str, Any]
+
+
+def _log_file(name: str) -> Path:
+    path = folder("logs") / f"{name}.log"
+    with contextlib.suppress(OSError):
+        if path.stat().st_size > MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".log.1"))
+    return path
+
+
+def start_master(options: MasterOptions) -> Started:
+    """Returns once it answers. With a lifeline it shares this process's standard error, and ends with it."""
+    log = None if options.lifeline else _log_file(f"master-{options.port}")
+    child = Child("xcluster.master.server", options._asdict(), log)
+    return Started(child, child.report())
+
+
+def start_worker(options: WorkerOptions, python: str | None = None) -> Started:
+    """Returns once it has been admitted, or raises the refusal."""
+    name = f"worker-{socket.gethostname()}-{Address.parse(options.address).port}"
+    child = Child("xcluster.worker.server", options._asdict(), None if options.lifeline else _log_file(name), python)
+    return Started(child, child.report())
+
+
+def restart_command(address: str, arguments: Iterable[str]) -> str:
+    """Stop what runs here for that cluster, then run this command again, under this interpreter and home."""
+    home = f"XCLUSTER_HOME={shlex.quote(os.path.abspath(h))} " if (h := os.environ.get("XCLUSTER_HOME")) else ""
+    script = Path(sys.executable).with_name("xcluster")
+    program = home + shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "xcluster_cli"])
+    return f"{program} stop --address {shlex.quote(address)} && {program} {shlex.join(arguments)}"
+
+
+def processes_of(address: Address) -> list[Record]:
+    """What this home runs for that cluster, however the master's own machine is spelled."""
+    return [record for record in records.running() if _same_master(Address.parse(record.address), address)]
+
+
+def clusters(processes: list[Record]) -> list[str]:
+    """The address of each cluster that these processes belong to."""
+    found: list[Address] = []
+    for address in (Address.parse(record.address) for record in processes):
+        if not any(_same_master(address, other) for other in found):
+            found.append(address)
+    return [str(address) for address in found]
+
+
+def _same_master(one: Address, other: Address) -> bool:
+    return one.port == other.port and (one.host == other.host or all(map(_is_this_machine, (one.host, other.host))))
+
+
+def _is_this_machine(host: str) -> bool:
+    if is_loopback(host):
+        return True
+    try:
+        family, _, _, _, where = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family) as probe:
+            probe.bind(where)
+    except (OSError, UnicodeError):
+        return False
+    return True
+
+
+def stop(processes: list[Record]) -> None:
+    """Masters go last, so that they hear their workers leave."""
+    for group in ([r for r in processes if r.role != "master"], [r for r in processes if r.role == "master"]):
+        # SIGCONT, because a stopped process would not act on SIGTERM.
+        for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+            for record in group:
+                for number in signals:
+                    _signal(record, number)
+            deadline = time.monotonic() + STOP_SECONDS
+            while any(record.is_running() for record in group) and time.monotonic() < deadline:
+                time.sleep(0.01)
+        for record in group:
+            if record.is_running():
+                raise XClusterError(f"the {record.role} (pid {record.pid}) does not end, even when killed")
+            records.forget(record.pid)
+
+
+def _signal(record: Record, number: int) -> None:
+    if record.is_running():
+        try:
+            os.kill(record.pid, number)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            raise XClusterError(f"the {record.role} (pid {record.pid}) belongs to another user") from None
+
+
+def supervise(children: list[Child]) -> int:
+    """Stay until a child ends or we are told to stop, then end the rest. Returns the exit status.
+
+    Every child of this process is reaped, since as process 1 of a container it inherits all orphans.
+    """
+    ours = {child.process.pid: child for child in children}
+    wanted = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1}
+    for number in wanted:
+        signal.signal(number, lambda *_: None)  # process 1 is sent no signal that it has no handler for
+    signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+    try:
+        while True:
+            with contextlib.suppress(ChildProcessError):
+                while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    if child := ours.get(ended[0]):
+                        child.process.returncode = os.waitstatus_to_exitcode(ended[1])
+                        return int(child.process.returncode != 0)
+            if (received := signal.sigwait(wanted)) == signal.SIGUSR1:
+                children[-1].process.send_signal(received)
+            elif received != signal.SIGCHLD:
+                return 0
+    finally:
+        for child in reversed(children):
+            child.stop()

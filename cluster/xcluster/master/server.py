@@ -1,0 +1,134 @@
+"""Starting and stopping a master."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from xcluster.code.store import BlobStore
+from xcluster.env import drift
+from xcluster.env.settings import Settings
+from xcluster.env.snapshot import Snapshot, take_snapshot
+from xcluster.errors import InputError, XClusterError
+from xcluster.host import daemon, records, service
+from xcluster.host.home import folder, write_private
+from xcluster.master.cluster import Cluster, Timeouts
+from xcluster.master.hub import Hub
+from xcluster.master.journal import Journal
+from xcluster.master.reference import Reference
+from xcluster.master.service import MasterService, RequireToken
+from xcluster.rpc import tls, tokens
+from xcluster.rpc.address import Address, dialable, is_loopback
+from xcluster.rpc.options import MasterOptions
+from xcluster.rpc.runtime import COMMON_OPTIONS, grpc, services
+from xcluster.rpc.target import Target
+
+MAX_CONNECTIONS = 10_000
+UNUSED_CONNECTION_SECONDS = 10
+
+log = logging.getLogger("xcluster")
+
+
+def _server_options(timeouts: Timeouts) -> list[tuple[str, object]]:
+    # A ping, its answer and the time to reconnect together make up the driver's timeout.
+    budget_ms = int(max(timeouts.driver - timeouts.driver_reconnect, 1) * 1000)
+    return [
+        *COMMON_OPTIONS,
+        ("grpc.so_reuseport", 0),
+        ("grpc.keepalive_time_ms", budget_ms // 4),
+        ("grpc.keepalive_timeout_ms", budget_ms * 3 // 4),
+        ("grpc.http2.ping_timeout_ms", budget_ms * 3 // 4),
+        ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+        ("grpc.http2.max_ping_strikes", 0),
+        ("grpc.max_allowed_incoming_connections", MAX_CONNECTIONS),
+        ("grpc.server_handshake_timeout_ms", UNUSED_CONNECTION_SECONDS * 1000),
+        ("grpc.max_connection_idle_ms", UNUSED_CONNECTION_SECONDS * 1000),
+        # After a restart every worker arrives at once.
+        ("grpc.server.max_pending_requests", MAX_CONNECTIONS),
+        ("grpc.server.max_pending_requests_hard_limit", 2 * MAX_CONNECTIONS),
+    ]
+
+
+def _check_port(host: str, port: int) -> None:
+    """gRPC does not say why it could not bind, and is content with one of a name's addresses."""
+    try:
+        family, _, _, _, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(where, family=family).close()
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise XClusterError(f"port {port} is already in use on {host}; choose another with --port") from None
+        number = getattr(error, "errno", None) or 0
+        raise InputError(f"cannot listen on {host}:{port}: {os.strerror(number) if number > 0 else error}") from None
+
+
+def _kept(path: Path, make: Callable[[], bytes]) -> bytes:
+    """Made once, so that workers and drivers are still welcome after a restart."""
+    if not path.exists() or not path.stat().st_size:
+        write_private(path, make())
+    return path.read_bytes()
+
+
+@contextlib.asynccontextmanager
+async def running_master(options: MasterOptions, snapshot: Snapshot, stamp: str) -> AsyncIterator[Target]:
+    _check_port(options.host, options.port)
+    state = None if options.embedded else folder("clusters", str(options.port))
+    secret = _kept(state / "secret", lambda: tokens.new_secret().encode()).decode() if state else tokens.new_secret()
+    identity, authority = None, ""
+    if state and not is_loopback(options.host):
+        identity = tls.Identity.parse(_kept(state / "master.pem", lambda: tls.issue().pem))
+        authority = identity.certificate.decode()
+    token = tokens.Token(secret, authority and tls.fingerprint(authority))
+
+    timeouts = Timeouts(worker=options.worker_timeout, driver=options.driver_timeout)
+    hub = Hub(Cluster(timeouts), Journal(state and state / "journal.sqlite"))
+    reference = Reference(snapshot, stamp, Settings.from_json(options.settings), options.restart)
+    store = BlobStore(folder("cache", "master-code"))
+    methods = MasterService(hub, reference, store, token, tls.issue(identity).pem if identity else b"")
+    server = grpc.aio.server(interceptors=[RequireToken(token)], options=_server_options(timeouts))
+    services.add_MasterServicer_to_server(methods, server)
+    bound = str(Address(options.host, options.port))
+    try:
+        if identity:
+            port = server.add_secure_port(bound, grpc.ssl_server_credentials([identity]))
+        else:
+            port = server.add_insecure_port(bound)
+    except RuntimeError:
+        raise XClusterError(f"port {options.port} is already in use on {options.host}") from None
+
+    address = Address(dialable(options.host), port)
+    methods.address = str(address)
+    write_private(tokens.master_token_file(port), token.reveal().encode() + b"\n")
+    await server.start()
+    tasks = [service.spawn(hub.keep_time()), service.spawn(reference.watch())]
+    if not options.embedded:
+        tasks.append(service.spawn(methods.wheel()))
+    log.info("the master listens on %s", Address(options.host, port))
+    try:
+        yield Target(address, token, authority)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await server.stop(0)
+        hub.journal.close()
+        if options.embedded:
+            tokens.master_token_file(port).unlink(missing_ok=True)
+
+
+def main() -> None:
+    options = MasterOptions(**daemon.read_settings())
+
+    @contextlib.asynccontextmanager
+    async def master(stop: Callable[[], object]) -> AsyncIterator[dict[str, Any]]:
+        stamp = drift.stamp()
+        async with running_master(options, take_snapshot(), stamp) as target:
+            os.chdir("/")
+            records.record_self("master", str(target.address))
+            yield {"address": str(target.address), "token": target.token.reveal(), "pid": os.getpid()}
+
+    service.run(master, options.lifeline)

@@ -1,0 +1,482 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Document(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("severity", "kind", "subject", "expected", "actual", "why", "fix")
+    SEVERITY_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    ACTUAL_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    FIX_FIELD_NUMBER: _ClassVar[int]
+    severity: str
+    kind: str
+    subject: str
+    expected: str
+    actual: str
+    why: str
+    fix: str
+    def __init__(self, severity: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., expected: _Optional[str] = ..., actual: _Optional[str] = ..., why: _Optional[str] = ..., fix: _Optional[str] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("ok", "findings")
+    OK_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    ok: bool
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    def __init__(self, ok: bool = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ...) -> None: ...
+
+class CheckRequest(_message.Message):
+    __slots__ = ("protocol", "snapshot", "policy")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    snapshot: bytes
+    policy: str
+    def __init__(self, protocol: _Optional[int] = ..., snapshot: _Optional[bytes] = ..., policy: _Optional[str] = ...) -> None: ...
+
+class EnvironmentRequest(_message.Message):
+    __slots__ = ("worker",)
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    def __init__(self, worker: _Optional[str] = ...) -> None: ...
+
+class Environment(_message.Message):
+    __slots__ = ("snapshot", "settings")
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    snapshot: bytes
+    settings: str
+    def __init__(self, snapshot: _Optional[bytes] = ..., settings: _Optional[str] = ...) -> None: ...
+
+class Wheel(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("worker", "draining")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    draining: bool
+    def __init__(self, worker: _Optional[str] = ..., draining: bool = ...) -> None: ...
+
+class Capacity(_message.Message):
+    __slots__ = ("launcher", "shapes", "seconds")
+    class Shape(_message.Message):
+        __slots__ = ("millicpus", "gpus")
+        MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+        GPUS_FIELD_NUMBER: _ClassVar[int]
+        millicpus: int
+        gpus: int
+        def __init__(self, millicpus: _Optional[int] = ..., gpus: _Optional[int] = ...) -> None: ...
+    LAUNCHER_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    launcher: str
+    shapes: _containers.RepeatedCompositeFieldContainer[Capacity.Shape]
+    seconds: float
+    def __init__(self, launcher: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[Capacity.Shape, _Mapping]]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class Hashes(_message.Message):
+    __slots__ = ("sha256",)
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    sha256: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sha256: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BlobChunk(_message.Message):
+    __slots__ = ("sha256", "offset", "data", "last")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    sha256: str
+    offset: int
+    data: bytes
+    last: bool
+    def __init__(self, sha256: _Optional[str] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class RelayChunk(_message.Message):
+    __slots__ = ("worker", "ticket", "data")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    ticket: str
+    data: bytes
+    def __init__(self, worker: _Optional[str] = ..., ticket: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Launch(_message.Message):
+    __slots__ = ("code", "preload", "max_memory", "driver_folder", "driver_path")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    PRELOAD_FIELD_NUMBER: _ClassVar[int]
+    MAX_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_PATH_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    preload: _containers.RepeatedScalarFieldContainer[str]
+    max_memory: int
+    driver_folder: str
+    driver_path: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, code: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., max_memory: _Optional[int] = ..., driver_folder: _Optional[str] = ..., driver_path: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ("job", "actor", "label", "stderr", "data")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    actor: str
+    label: str
+    stderr: bool
+    data: bytes
+    def __init__(self, job: _Optional[str] = ..., actor: _Optional[str] = ..., label: _Optional[str] = ..., stderr: bool = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("actor", "number")
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    actor: str
+    number: int
+    def __init__(self, actor: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class WorkerMessage(_message.Message):
+    __slots__ = ("hello", "tested", "heartbeat", "environment", "progress", "exit", "output", "folder", "leave", "drain")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    TESTED_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_FIELD_NUMBER: _ClassVar[int]
+    hello: WorkerHello
+    tested: Empty
+    heartbeat: Heartbeat
+    environment: EnvironmentChange
+    progress: ActorProgress
+    exit: ActorExit
+    output: Output
+    folder: JobFolder
+    leave: Empty
+    drain: Empty
+    def __init__(self, hello: _Optional[_Union[WorkerHello, _Mapping]] = ..., tested: _Optional[_Union[Empty, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., environment: _Optional[_Union[EnvironmentChange, _Mapping]] = ..., progress: _Optional[_Union[ActorProgress, _Mapping]] = ..., exit: _Optional[_Union[ActorExit, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., folder: _Optional[_Union[JobFolder, _Mapping]] = ..., leave: _Optional[_Union[Empty, _Mapping]] = ..., drain: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class WorkerHello(_message.Message):
+    __slots__ = ("protocol", "snapshot", "id", "host", "pid", "millicpus", "gpus", "socket", "data_host", "data_port", "returning", "actors", "exits", "stale", "labels", "jobs")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    DATA_HOST_FIELD_NUMBER: _ClassVar[int]
+    DATA_PORT_FIELD_NUMBER: _ClassVar[int]
+    RETURNING_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    EXITS_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    snapshot: bytes
+    id: str
+    host: str
+    pid: int
+    millicpus: int
+    gpus: _containers.RepeatedScalarFieldContainer[str]
+    socket: str
+    data_host: str
+    data_port: int
+    returning: bool
+    actors: _containers.RepeatedCompositeFieldContainer[ActorProgress]
+    exits: _containers.RepeatedCompositeFieldContainer[ActorExit]
+    stale: _containers.RepeatedCompositeFieldContainer[Finding]
+    labels: _containers.ScalarMap[str, str]
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., snapshot: _Optional[bytes] = ..., id: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., millicpus: _Optional[int] = ..., gpus: _Optional[_Iterable[str]] = ..., socket: _Optional[str] = ..., data_host: _Optional[str] = ..., data_port: _Optional[int] = ..., returning: bool = ..., actors: _Optional[_Iterable[_Union[ActorProgress, _Mapping]]] = ..., exits: _Optional[_Iterable[_Union[ActorExit, _Mapping]]] = ..., stale: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("usage",)
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    usage: str
+    def __init__(self, usage: _Optional[str] = ...) -> None: ...
+
+class EnvironmentChange(_message.Message):
+    __slots__ = ("snapshot", "stale")
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
+    snapshot: bytes
+    stale: _containers.RepeatedCompositeFieldContainer[Finding]
+    def __init__(self, snapshot: _Optional[bytes] = ..., stale: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ...) -> None: ...
+
+class ActorProgress(_message.Message):
+    __slots__ = ("attempt", "pid", "constructed")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    CONSTRUCTED_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    pid: int
+    constructed: bool
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., pid: _Optional[int] = ..., constructed: bool = ...) -> None: ...
+
+class ActorExit(_message.Message):
+    __slots__ = ("attempt", "cause", "place_again")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_AGAIN_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    cause: str
+    place_again: bool
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., cause: _Optional[str] = ..., place_again: bool = ...) -> None: ...
+
+class JobFolder(_message.Message):
+    __slots__ = ("job", "notice")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    notice: str
+    def __init__(self, job: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class WorkerCommand(_message.Message):
+    __slots__ = ("admission", "ready", "start", "stop", "open_relay", "end_job")
+    ADMISSION_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    OPEN_RELAY_FIELD_NUMBER: _ClassVar[int]
+    END_JOB_FIELD_NUMBER: _ClassVar[int]
+    admission: Admission
+    ready: Empty
+    start: StartActor
+    stop: StopActor
+    open_relay: str
+    end_job: str
+    def __init__(self, admission: _Optional[_Union[Admission, _Mapping]] = ..., ready: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[StartActor, _Mapping]] = ..., stop: _Optional[_Union[StopActor, _Mapping]] = ..., open_relay: _Optional[str] = ..., end_job: _Optional[str] = ...) -> None: ...
+
+class Admission(_message.Message):
+    __slots__ = ("verdict", "leftovers", "certificate", "heartbeat_seconds", "ended_jobs")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    LEFTOVERS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    verdict: Verdict
+    leftovers: _containers.RepeatedCompositeFieldContainer[Attempt]
+    certificate: bytes
+    heartbeat_seconds: float
+    ended_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, verdict: _Optional[_Union[Verdict, _Mapping]] = ..., leftovers: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., certificate: _Optional[bytes] = ..., heartbeat_seconds: _Optional[float] = ..., ended_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class StartActor(_message.Message):
+    __slots__ = ("attempt", "job", "class_name", "millicpus", "gpus", "environment", "launch", "trial")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    job: str
+    class_name: str
+    millicpus: int
+    gpus: _containers.RepeatedScalarFieldContainer[str]
+    environment: str
+    launch: Launch
+    trial: bool
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., job: _Optional[str] = ..., class_name: _Optional[str] = ..., millicpus: _Optional[int] = ..., gpus: _Optional[_Iterable[str]] = ..., environment: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., trial: bool = ...) -> None: ...
+
+class StopActor(_message.Message):
+    __slots__ = ("attempt", "grace_seconds")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    GRACE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    grace_seconds: float
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., grace_seconds: _Optional[float] = ...) -> None: ...
+
+class ClientMessage(_message.Message):
+    __slots__ = ("request", "hello", "place", "kill", "follow", "offer", "upload", "environment", "goodbye")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    KILL_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    request: int
+    hello: ClientHello
+    place: Place
+    kill: Kill
+    follow: str
+    offer: Hashes
+    upload: Blobs
+    environment: EnvironmentRequest
+    goodbye: Empty
+    def __init__(self, request: _Optional[int] = ..., hello: _Optional[_Union[ClientHello, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., kill: _Optional[_Union[Kill, _Mapping]] = ..., follow: _Optional[str] = ..., offer: _Optional[_Union[Hashes, _Mapping]] = ..., upload: _Optional[_Union[Blobs, _Mapping]] = ..., environment: _Optional[_Union[EnvironmentRequest, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class ClientHello(_message.Message):
+    __slots__ = ("protocol", "id", "job", "name", "resume")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    id: str
+    job: str
+    name: str
+    resume: bool
+    def __init__(self, protocol: _Optional[int] = ..., id: _Optional[str] = ..., job: _Optional[str] = ..., name: _Optional[str] = ..., resume: bool = ...) -> None: ...
+
+class Blobs(_message.Message):
+    __slots__ = ("chunks",)
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    chunks: _containers.RepeatedCompositeFieldContainer[BlobChunk]
+    def __init__(self, chunks: _Optional[_Iterable[_Union[BlobChunk, _Mapping]]] = ...) -> None: ...
+
+class Place(_message.Message):
+    __slots__ = ("attempt", "class_name", "millicpus", "gpus", "restartable", "failed_environments", "trial_on", "launch")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    FAILED_ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_ON_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    class_name: str
+    millicpus: int
+    gpus: int
+    restartable: bool
+    failed_environments: _containers.RepeatedScalarFieldContainer[str]
+    trial_on: str
+    launch: Launch
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., class_name: _Optional[str] = ..., millicpus: _Optional[int] = ..., gpus: _Optional[int] = ..., restartable: bool = ..., failed_environments: _Optional[_Iterable[str]] = ..., trial_on: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ...) -> None: ...
+
+class Kill(_message.Message):
+    __slots__ = ("attempt", "cause", "grace_seconds", "place_again")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    GRACE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PLACE_AGAIN_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    cause: str
+    grace_seconds: float
+    place_again: bool
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., cause: _Optional[str] = ..., grace_seconds: _Optional[float] = ..., place_again: bool = ...) -> None: ...
+
+class ClientEvent(_message.Message):
+    __slots__ = ("welcome", "actor", "output", "reply", "notice", "ended")
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    welcome: Welcome
+    actor: ActorUpdate
+    output: Output
+    reply: Reply
+    notice: str
+    ended: str
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., actor: _Optional[_Union[ActorUpdate, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., notice: _Optional[str] = ..., ended: _Optional[str] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("protocol", "reference", "master", "stale")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    MASTER_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    reference: Environment
+    master: str
+    stale: _containers.RepeatedCompositeFieldContainer[Finding]
+    def __init__(self, protocol: _Optional[int] = ..., reference: _Optional[_Union[Environment, _Mapping]] = ..., master: _Optional[str] = ..., stale: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("request", "error", "missing", "environment")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    request: int
+    error: str
+    missing: Hashes
+    environment: Environment
+    def __init__(self, request: _Optional[int] = ..., error: _Optional[str] = ..., missing: _Optional[_Union[Hashes, _Mapping]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ...) -> None: ...
+
+class ActorUpdate(_message.Message):
+    __slots__ = ("attempt", "state", "detail", "refusal", "findings", "pid", "restartable", "endpoint")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    state: str
+    detail: str
+    refusal: str
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    pid: int
+    restartable: bool
+    endpoint: Endpoint
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., refusal: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., pid: _Optional[int] = ..., restartable: bool = ..., endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
+
+class Endpoint(_message.Message):
+    __slots__ = ("worker", "host", "environment", "socket", "data_host", "data_port", "relayed")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    DATA_HOST_FIELD_NUMBER: _ClassVar[int]
+    DATA_PORT_FIELD_NUMBER: _ClassVar[int]
+    RELAYED_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    host: str
+    environment: str
+    socket: str
+    data_host: str
+    data_port: int
+    relayed: bool
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., environment: _Optional[str] = ..., socket: _Optional[str] = ..., data_host: _Optional[str] = ..., data_port: _Optional[int] = ..., relayed: bool = ...) -> None: ...

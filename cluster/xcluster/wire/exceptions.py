@@ -1,0 +1,143 @@
+"""Carrying an exception to the caller, whether or not it can be pickled."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import linecache
+import os
+import pickle
+import re
+import socket
+import traceback
+import types
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from xcluster.errors import RemoteError
+from xcluster.wire.explain import type_name
+from xcluster.wire.values import encode
+
+_FRAME_WITHOUT_SOURCE = re.compile(r'(?m)^  File "(.+)", line (\d+), in .+\n(?!    )')
+
+
+class Raised(NamedTuple):
+    """The user's code raised. Each piece is pickled by itself, so one bad piece costs only that piece."""
+
+    type_name: str
+    message: str
+    traceback: str
+    origin: str
+    type: bytes
+    arguments: list[tuple[bytes, str]]
+    attributes: dict[str, tuple[bytes, str]]
+
+
+class NotPickled(NamedTuple):
+    """The result could not be pickled."""
+
+    reason: str
+
+
+class NotLoaded(NamedTuple):
+    """The arguments could not be loaded."""
+
+    reason: str
+    modules: list[str]
+
+
+def _text(render: Any, value: object) -> str:
+    try:
+        return str(render(value))
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"
+
+
+def _piece(value: object) -> tuple[bytes, str]:
+    try:
+        body, buffers, _ = encode(value)
+        data = cloudpickle.dumps(value) if buffers else body
+    except Exception:
+        data = b""
+    return data, _text(repr, value)[:1000]
+
+
+def _load(piece: tuple[bytes, str]) -> Any:
+    try:
+        return pickle.loads(piece[0])
+    except Exception:
+        return piece[1]
+
+
+def _builtin_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ == "builtins" and issubclass(base, BaseException))
+
+
+def describe(error: BaseException, where: str, hint: str | None = None) -> Raised:
+    """Record an exception that the current frame caught. That frame is left out of the traceback."""
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    text = "".join(traceback.format_exception(type(error), error, frames)) + (f"{hint}\n" if hint else "")
+    origin = f"{where} on {socket.gethostname()}, pid {os.getpid()}"
+    if isinstance(passed_on := vars(error).get("_raised"), Raised):
+        return passed_on._replace(traceback=text, origin=origin)
+    cls = type(error)
+    _, arguments, *state = _builtin_base(cls).__reduce__(error)
+    attributes = dict(state[0] or {}) if state else {}
+    for base in cls.__mro__:
+        if base.__module__ != "builtins":
+            slots = (name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType))
+            attributes |= {name: getattr(error, name) for name in slots if hasattr(error, name)}
+    attributes.pop("obj" if isinstance(error, AttributeError) else "", None)  # may be the whole actor
+    pieces = {name: _piece(value) for name, value in attributes.items()}
+    return Raised(type_name(cls), _text(str, error), text, origin, _piece(cls)[0], [*map(_piece, arguments)], pieces)
+
+
+def _show(error: RemoteError) -> str:
+    raised: Raised = vars(error)["_raised"]
+    summary = f"{raised.type_name}: {raised.message}" if type(error).__name__ == "RemoteError" else raised.message
+    return f"{summary}\n\nRaised in {raised.origin}:\n{raised.traceback.rstrip()}"
+
+
+@functools.lru_cache(maxsize=256)
+def _remote_version(cls: type[Exception]) -> Any:
+    bases = (RemoteError,) if issubclass(RemoteError, cls) else (cls, RemoteError)
+    name = f"RemoteError({cls.__name__})" if len(bases) == 2 else "RemoteError"
+    body = {
+        "__module__": "xcluster",
+        "__str__": _show,
+        "__repr__": lambda self: f"{name}({vars(self)['_raised'].message!r})",
+        "__reduce__": lambda self: (rebuild, (vars(self)["_raised"],)),
+    }
+    return type(name, bases, body)
+
+
+def _as_original_type(raised: Raised) -> RemoteError:
+    """Built as its nearest built-in base builds it, because a user's constructor can take anything."""
+    cls = pickle.loads(raised.type)
+    if not issubclass(cls, Exception):
+        raise TypeError("an actor's KeyboardInterrupt must not end its caller")
+    base, arguments = _builtin_base(cls), [*map(_load, raised.arguments)]
+    error: RemoteError = base.__new__(_remote_version(cls), *arguments)
+    base.__init__(error, *arguments)
+    for name, piece in raised.attributes.items():
+        with contextlib.suppress(Exception):
+            object.__setattr__(error, name, _load(piece))
+    return error
+
+
+def _with_source(match: re.Match[str]) -> str:
+    """The text of a script or a notebook's cell exists only in the driver."""
+    line = linecache.getline(match[1], int(match[2])).strip()
+    return f"{match[0]}    {line}\n" if line else match[0]
+
+
+def rebuild(raised: Raised) -> RemoteError:
+    raised = raised._replace(traceback=_FRAME_WITHOUT_SOURCE.sub(_with_source, raised.traceback))
+    error: RemoteError
+    try:
+        error = _as_original_type(raised)
+    except Exception:
+        error = _remote_version(RemoteError)(raised.message)
+    vars(error).update(_raised=raised, remote_type=raised.type_name, remote_traceback=raised.traceback)
+    return error

@@ -1,0 +1,139 @@
+"""One actor's process, as its worker sees it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import os
+import re
+import signal
+import socket
+from collections.abc import Callable
+
+from xcluster.actor import messages
+from xcluster.actor.context import TRIAL_STEP, ActorContext
+from xcluster.rpc.v1 import control_pb2 as pb
+from xcluster.worker import usage
+from xcluster.worker.forkservers import Flavour, ForkServers
+from xcluster.worker.output import OutputPipe, Tail
+
+MEMORY_POLL_SECONDS = 0.2
+
+_STEP = re.compile(rb"(?m)^%s(.*)$" % TRIAL_STEP.encode())
+
+
+class ActorProcess:
+    def __init__(self, order: pb.StartActor, report: Callable[[pb.WorkerMessage], None]) -> None:
+        self.order = order
+        self.pid = 0
+        self.constructed = False
+        self.stopping = False
+        self.ended = asyncio.Event()
+        self._report = report
+        self._status: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._control: socket.socket | None = None
+        self._cause = ""
+        self._tail = Tail()
+        self._step = b""
+
+    @property
+    def progress(self) -> pb.ActorProgress:
+        return pb.ActorProgress(attempt=self.order.attempt, pid=self.pid, constructed=self.constructed)
+
+    async def run(self, servers: ForkServers, context: ActorContext) -> str:
+        """Fork the process and wait for its end. Returns the cause."""
+        loop = asyncio.get_running_loop()
+        flavour = Flavour(tuple(self.order.launch.preload), max(1, self.order.millicpus // 1000))
+        with contextlib.ExitStack() as until_exit:
+            with contextlib.ExitStack() as until_fork:
+                control, theirs = messages.pair()
+                until_exit.enter_context(control)
+                descriptors = [until_fork.enter_context(theirs).fileno()]
+                for stderr in (False, True):
+                    pipe = OutputPipe(functools.partial(self._on_output, stderr))
+                    until_exit.callback(pipe.close)
+                    until_fork.callback(os.close, pipe.writer)
+                    descriptors.append(pipe.writer)
+                control.setblocking(False)
+                messages.send(control, context._asdict())
+                self.pid = await servers.fork(flavour, descriptors, self._status.set_result)
+            self._control = control
+            loop.add_reader(control, self._on_message)
+            until_exit.callback(loop.remove_reader, control)
+            self._report(pb.WorkerMessage(progress=self.progress))
+            if self.stopping:
+                self._signal(signal.SIGKILL)
+            status = await self._wait_for_exit()
+            self._control = None
+        cause = self._cause or _describe(status)
+        if self.order.trial:
+            cause = f"{self._step.decode(errors='replace')}|{cause}"
+        return f"{cause}. Its last output:\n{tail}" if (tail := str(self._tail)) else cause
+
+    async def _wait_for_exit(self) -> int | None:
+        limit = self.order.launch.max_memory
+        while not self._status.done():
+            await asyncio.wait([self._status], timeout=MEMORY_POLL_SECONDS if limit else None)
+            if limit and not self._status.done() and (used := usage.private_bytes_above(self.pid, limit)):
+                self._cause = f"it used {used / 2**20:.0f} MiB, and its memory limit is {limit / 2**20:g} MiB"
+                self._signal(signal.SIGKILL)
+        if (status := self._status.result()) is None:
+            # The system ends the actor with its fork server, but not the actor's children.
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        return status
+
+    def stop(self, grace: float) -> None:
+        """Ask first if there is time, then force."""
+        self.stopping = True
+        if grace > 0:
+            self._signal(signal.SIGTERM)
+            asyncio.get_running_loop().call_later(grace, self._signal, signal.SIGKILL)
+        else:
+            self._signal(signal.SIGKILL)
+
+    def hand_over(self, sock: socket.socket, local: bool) -> None:
+        """Pass a caller's connection to the actor. If the actor cannot take it now, the caller dials again."""
+        if self._control:
+            with contextlib.suppress(OSError):
+                messages.send(self._control, {"local": local}, sock.fileno())
+
+    def _signal(self, number: int) -> None:
+        if self.pid and not self._status.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def _on_message(self) -> None:
+        assert self._control
+        message, _ = messages.receive(self._control)
+        if message is None:
+            asyncio.get_running_loop().remove_reader(self._control)
+        else:
+            self.constructed = True
+            self._report(pb.WorkerMessage(progress=self.progress))
+
+    def _on_output(self, stderr: bool, data: bytes) -> None:
+        order = self.order
+        if order.trial:
+            # The real actor will print the same again. What matters here is how far the trial got.
+            self._step = [self._step, *_STEP.findall(data)][-1]
+            self._tail.add(_STEP.sub(b"", data))
+            return
+        self._tail.add(data)
+        label = f"{order.class_name} pid={self.pid}"
+        output = pb.Output(job=order.job, actor=order.attempt.actor, label=label, stderr=stderr, data=data)
+        self._report(pb.WorkerMessage(output=output))
+
+
+def _describe(status: int | None) -> str:
+    if status is None:
+        return "its fork server ended"
+    if status >= 0:
+        return f"it exited with status {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = str(-status)
+    hint = " (by someone, or by the system for lack of memory)" if -status == signal.SIGKILL else ""
+    return f"it was killed by signal {name}{hint}"

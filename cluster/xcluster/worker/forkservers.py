@@ -1,0 +1,196 @@
+"""The worker's fork servers: one for each set of heavy packages and thread count, started on demand."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, NamedTuple
+
+from xcluster.actor import messages
+from xcluster.host.home import home
+from xcluster.host.interpreter import module_command
+
+PRELOAD_SECONDS = 90.0
+IDLE_SECONDS = 600.0
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+
+class Flavour(NamedTuple):
+    preload: tuple[str, ...] = ()
+    threads: int = 1
+
+
+class ForkFailed(Exception):
+    pass
+
+
+def _variables(threads: int) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name != "XCLUSTER_TOKEN"}
+    # The libraries' own variables override OMP_NUM_THREADS, so a user who set that one gets none of ours.
+    if "OMP_NUM_THREADS" not in variables:
+        variables = dict.fromkeys(THREAD_VARIABLES, str(threads)) | variables
+    return variables
+
+
+class ForkServerProcess:
+    def __init__(self, flavour: Flavour) -> None:
+        self._control, theirs = messages.pair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [*module_command("xcluster.actor.forkserver"), str(theirs.fileno()), *flavour.preload],
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                pass_fds=[theirs.fileno()],
+                env=_variables(flavour.threads),
+                start_new_session=True,
+            )
+        self._asked: deque[tuple[asyncio.Future[dict[str, Any]], Callable[[int | None], None]]] = deque()
+        self._children: dict[int, Callable[[int | None], None]] = {}
+        self._turn = asyncio.Lock()
+        self._users = 0
+        self.last_used = time.monotonic()
+        self.retired = False
+        self.closed = False
+        asyncio.get_running_loop().add_reader(self._control, self._read)
+
+    @property
+    def idle(self) -> bool:
+        return not self._children and not self._users
+
+    async def fork(self, descriptors: Sequence[int], on_exit: Callable[[int | None], None]) -> int | None:
+        """The child's pid, or None if the files that this server loaded have changed since.
+
+        `on_exit` gets the exit status, or None if the server ended first.
+        """
+        self._users += 1
+        try:
+            # One at a time, so that the socket cannot fill while the server is still importing.
+            async with self._turn:
+                if self.closed:
+                    raise ForkFailed("its fork server ended")
+                answered = asyncio.get_running_loop().create_future()
+                self._asked.append((answered, on_exit))
+                try:
+                    messages.send(self._control, {}, *descriptors)
+                    answer = await asyncio.wait_for(answered, PRELOAD_SECONDS)
+                except (OSError, asyncio.TimeoutError):
+                    self._process.kill()
+                    self.close()
+                    raise ForkFailed("its fork server did not answer") from None
+        finally:
+            self._users -= 1
+        if "error" in answer:
+            raise ForkFailed(answer["error"])
+        return answer.get("pid")
+
+    def retire(self) -> None:
+        """It forks no more, and ends with its last child."""
+        self.retired = True
+        if self.idle:
+            self.close()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = self.retired = True
+        asyncio.get_running_loop().remove_reader(self._control)
+        self._control.close()
+        if not self._children:
+            self._process.kill()  # it may be in the middle of a long import
+        for answered, _ in self._asked:
+            if not answered.done():
+                answered.set_result({"error": "its fork server ended"})
+        children, self._children = self._children, {}
+        for on_exit in children.values():
+            on_exit(None)
+
+    def reaped(self) -> bool:
+        return self.closed and self._process.poll() is not None
+
+    async def wait(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._process.wait, 5)
+        self._process.kill()
+
+    def _read(self) -> None:
+        message, _ = messages.receive(self._control)
+        self.last_used = time.monotonic()
+        if message is None:
+            self.close()
+        elif "ended" in message:
+            self._children.pop(message["ended"], lambda _: None)(message["status"])
+            if self.retired:
+                self.retire()
+        else:
+            answered, on_exit = self._asked.popleft()
+            if "pid" in message:
+                self._children[message["pid"]] = on_exit
+            if not answered.done():
+                answered.set_result(message)
+
+
+class ForkServers:
+    def __init__(self) -> None:
+        self._current: dict[Flavour, ForkServerProcess] = {}
+        self._all: list[ForkServerProcess] = []
+
+    def warm(self, flavour: Flavour) -> ForkServerProcess:
+        server = self._current.get(flavour)
+        if server is None or server.retired:
+            server = self._current[flavour] = ForkServerProcess(flavour)
+            self._all.append(server)
+        return server
+
+    async def fork(self, flavour: Flavour, descriptors: Sequence[int], on_exit: Callable[[int | None], None]) -> int:
+        for _ in range(3):
+            server = self.warm(flavour)
+            try:
+                if pid := await server.fork(descriptors, on_exit):
+                    return pid
+            except ForkFailed:
+                if not server.closed:
+                    raise
+                # If an import took the server down, the actor meets that import itself and the user hears of it.
+                flavour = flavour._replace(preload=())
+            server.retire()
+        raise ForkFailed("no fork server would start; see the worker's log")
+
+    def retire_all(self) -> None:
+        for server in self._all:
+            server.retire()
+
+    def tidy(self) -> None:
+        """Give back the memory of heavy servers that nobody has used for a while."""
+        for flavour, server in self._current.items():
+            if flavour != Flavour() and server.idle and time.monotonic() - server.last_used > IDLE_SECONDS:
+                server.retire()
+        for server in self._all:
+            if server.retired:
+                server.retire()
+        self._all = [server for server in self._all if not server.reaped()]
+
+    async def close(self) -> None:
+        for server in self._all:
+            server.close()
+        await asyncio.gather(*(server.wait() for server in self._all))
+
+
+@contextlib.asynccontextmanager
+async def fork_servers() -> AsyncIterator[ForkServers]:
+    """With the plain one already starting, while the caller does the rest of its own start."""
+    # Actors change folder, so a relative path would mean something else to them.
+    os.environ["XCLUSTER_HOME"] = str(home())
+    if path := os.environ.get("PYTHONPATH"):
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
+    servers = ForkServers()
+    try:
+        servers.warm(Flavour())
+        yield servers
+    finally:
+        await servers.close()

@@ -1,0 +1,107 @@
+"""Each job's folder on this worker: its code and data, and whatever its actors write."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+import shutil
+import socket
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xcluster.code.manifest import Manifest
+from xcluster.code.store import BlobStore
+from xcluster.code.unpack import unpack, written_files
+from xcluster.errors import InputError
+from xcluster.host.home import folder
+from xcluster.rpc.blobs import BlobReceiver
+from xcluster.rpc.runtime import grpc
+from xcluster.rpc.target import Target
+from xcluster.rpc.v1 import control_pb2 as pb
+
+KEEP_DAYS = 7
+FETCH_SECONDS = 600.0
+
+
+@dataclass
+class _Job:
+    folder: Path
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    announced: bool = False
+
+
+class JobFolders:
+    def __init__(self, worker: str, stub: Any, target: Target) -> None:
+        self._worker = worker
+        self._stub = stub
+        self._target = target
+        self._store = BlobStore(folder("cache", "worker-code"))
+        self._jobs: dict[str, _Job] = {}
+
+    def __iter__(self) -> Any:
+        return iter(list(self._jobs))
+
+    async def prepare(self, job_id: str, code: str) -> tuple[Path, Manifest]:
+        if not re.fullmatch(r"[\w-]{1,64}", job_id):
+            raise InputError(f"{job_id!r} is not a job's id")
+        job = self._jobs.get(job_id) or self._jobs.setdefault(job_id, _Job(folder("jobs", f"{job_id}-{self._worker}")))
+        async with job.turn:
+            if code not in job.manifests:
+                await self._fetch([code])
+                manifest = Manifest.from_json(self._store.read(code))
+                await self._fetch(manifest.hashes)
+                await asyncio.to_thread(unpack, manifest, self._store, job.folder)
+                job.manifests[code] = manifest
+        return job.folder, job.manifests[code]
+
+    async def notice(self, job_id: str) -> str | None:
+        """Once per job: where its actors' files are."""
+        job = self._jobs.get(job_id)
+        if not job or job.announced or not (files := await asyncio.to_thread(written_files, job.folder)):
+            return None
+        if job.announced:
+            return None
+        job.announced = True
+        names = ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+        where = f"{job.folder} on {socket.gethostname()}"
+        return f"actors wrote {names} in {where}. That folder is kept for {KEEP_DAYS} days after the job."
+
+    async def end(self, job_id: str) -> None:
+        if job := self._jobs.pop(job_id, None):
+            in_use = {sha for other in self._jobs.values() for m in other.manifests.values() for sha in m.hashes}
+            async with job.turn:
+                await asyncio.to_thread(self._clean_up, job.folder, in_use)
+
+    def keep_alive(self) -> None:
+        """A folder's age is the time since its job last ran, also for other workers that share this home."""
+        for job in self._jobs.values():
+            with contextlib.suppress(OSError):
+                job.folder.touch()
+
+    def _clean_up(self, ended: Path, in_use: set[str]) -> None:
+        with contextlib.suppress(OSError):
+            if written_files(ended):
+                ended.touch()
+            else:
+                shutil.rmtree(ended)
+        for other in ended.parent.iterdir():
+            with contextlib.suppress(OSError):
+                if time.time() - other.stat().st_mtime > KEEP_DAYS * 86400:
+                    shutil.rmtree(other)
+        self._store.prune(in_use)
+
+    async def _fetch(self, hashes: Iterable[str]) -> None:
+        if not (missing := await asyncio.to_thread(self._store.missing, hashes)):
+            return
+        receiver = BlobReceiver(self._store)
+        request, metadata = pb.Hashes(sha256=missing), self._target.metadata
+        try:
+            async for chunk in self._stub.FetchBlobs(request, metadata=metadata, timeout=FETCH_SECONDS):
+                await asyncio.to_thread(receiver.receive, [chunk])
+        except grpc.RpcError as error:
+            raise self._target.explain(error) from None

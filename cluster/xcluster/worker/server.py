@@ -1,0 +1,88 @@
+"""Starting and stopping a worker."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from xcluster.env import drift
+from xcluster.env.snapshot import Snapshot, take_snapshot
+from xcluster.errors import XClusterError
+from xcluster.host import daemon, records, service
+from xcluster.host.home import folder
+from xcluster.rpc.address import Address
+from xcluster.rpc.options import WorkerOptions
+from xcluster.rpc.runtime import grpc
+from xcluster.rpc.target import Target, find_master
+from xcluster.wire import sockets
+from xcluster.worker.agent import Agent
+from xcluster.worker.forkservers import ForkServers, fork_servers
+
+
+def _listen(options: WorkerOptions, target: Target) -> socket.socket:
+    host = options.bind or ("" if target.authority else target.address.host)
+    try:
+        if not host and socket.has_dualstack_ipv6():
+            return socket.create_server(
+                ("", options.data_port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=socket.SOMAXCONN
+            )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, options.data_port), family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise XClusterError(f"cannot use data port {options.data_port}: {reason}") from None
+
+
+@contextlib.asynccontextmanager
+async def running_worker(
+    options: WorkerOptions,
+    target: Target,
+    servers: ForkServers,
+    snapshot: Snapshot,
+    stamp: str,
+    stop: Callable[[], object],
+) -> AsyncIterator[dict[str, Any]]:
+    """Enters once the worker has been admitted and a test actor has run on it."""
+    worker_id = f"w-{os.urandom(4).hex()}"
+    listener = _listen(options, target)
+    scratch = folder("workers", worker_id)
+    channel = target.channel(grpc.aio)
+    agent = Agent(worker_id, options, target, channel, servers, snapshot, stamp, scratch, listener.getsockname()[1])
+    tasks = [
+        service.spawn(agent.local_door.serve(sockets.listen_locally(agent.socket_name))),
+        service.spawn(agent.data_door.serve(listener)),
+        service.spawn(agent.stay_joined(stop)),
+        service.spawn(agent.keep_house()),
+    ]
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, agent.drain)
+    try:
+        findings = await agent.admitted
+        yield {"id": worker_id, "pid": os.getpid(), "cpus": agent.cpus, "gpus": agent.gpus, "findings": findings}
+    finally:
+        await agent.leave()
+        for task in tasks:
+            task.cancel()
+        await agent.end_actors()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def main() -> None:
+    options = WorkerOptions(**daemon.read_settings())
+
+    @contextlib.asynccontextmanager
+    async def worker(stop: Callable[[], object]) -> AsyncIterator[dict[str, Any]]:
+        records.record_self("worker", options.address, options.local)
+        async with fork_servers() as servers:
+            target = find_master(Address.parse(options.address), options.token)
+            stamp, snapshot = drift.stamp(), take_snapshot()
+            os.chdir("/")
+            async with running_worker(options, target, servers, snapshot, stamp, stop) as report:
+                yield {**report, "token": target.token.reveal()}
+
+    service.run(worker, options.lifeline)
