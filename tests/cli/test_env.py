@@ -1,10 +1,10 @@
 import json
 import re
-import subprocess
 
 import pytest
 
 from support.cli import xcluster
+from support.cluster import Cluster
 from support.venvs import make_venv
 
 
@@ -58,10 +58,29 @@ def test_bad_input_is_named_with_exit_2(args, message, tmp_path):
     assert message in xcluster("env", *args, cwd=tmp_path, expect=2).stderr
 
 
-def test_sync_from_a_snapshot_gives_a_python_that_runs_xcluster_and_passes_the_check(pair, tmp_path):
-    pair[0].remove("same")
-    pair[0].install("six==1.16.0")
-    xcluster("env", "snapshot", "--python", pair[0].python, "-o", "reference.json", cwd=tmp_path)
-    python = xcluster("env", "sync", "--from", "reference.json", cwd=tmp_path).stdout.strip()
-    assert subprocess.check_output([python, "-c", "import six; print(six.__version__)"]) == b"1.16.0\n"
-    xcluster("check", "--against", "reference.json", "--policy", "strict", python=python, cwd=tmp_path)
+def test_a_snapshot_is_synced_into_a_master_whose_copy_a_refused_worker_then_joins_from(tmp_path):
+    """With the real index. The master is itself a synced copy, which keeps its environment small."""
+    small = make_venv(tmp_path / "small", bare=True)
+    small.install("six==1.16.0")
+    downloads = {"UV_CACHE_DIR": str(tmp_path / "downloads")}
+    xcluster("env", "snapshot", "--python", small.python, "-o", "small.json", cwd=tmp_path)
+    master = xcluster("env", "sync", "--from", "small.json", cwd=tmp_path, env=downloads).stdout.strip()
+
+    worker = make_venv(tmp_path / "worker")
+    worker.disguise("numpy", "1.20.0")
+    with Cluster(tmp_path, cpus=0, python=master) as cluster:
+        cluster.cli("connect", "--address", cluster.address, python=worker.python, expect=1)
+        cluster.add_worker("--sync", python=worker.python, env=downloads)
+        script = """
+            import sys, six, xcluster
+            xcluster.connect()
+            @xcluster.remote_class
+            class Where:
+                def tell(self):
+                    return f"{six.__version__} {sys.executable}"
+            print(Where().tell())
+        """
+        ran = cluster.run(script, python=master).stdout.split()
+        again = json.loads(cluster.cli("env", "sync", "--json", python=worker.python, env=downloads).stdout)
+    assert again == {"ok": True, "python": ran[1], "reused": True, "findings": []}
+    assert ran[0] == "1.16.0" and ran[1].startswith(str(cluster.home))

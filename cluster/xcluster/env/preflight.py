@@ -22,9 +22,6 @@ from xcluster.host.text import read_text
 if TYPE_CHECKING:
     from xcluster.client.admin import Admin
 
-# The master reports these about itself, and they matter whatever a script uses.
-_ABOUT_THE_MASTER = ("stale-process", "other-interpreter")
-
 
 @dataclass(frozen=True)
 class Report:
@@ -82,17 +79,20 @@ class Preflight:
         master = Side("the master", snapshot)
         ignore = (*theirs.ignore, *self.settings.ignore)
         check = Preflight(Settings(policy or theirs.policy, theirs.core, ignore), self.usage)
-        findings = admin.check(here.snapshot, policy).findings
+        admission = admin.check(here.snapshot, policy).findings
+        findings = [finding for finding in admission if finding.kind != "other-interpreter"]
+        remarks: tuple[str, ...] = ()
+        if self.usage is not None:
+            findings = [finding for finding in findings if finding.kind == "stale-process"]
+            findings += judge_driver(master, here, check.settings).findings
+            workers = _distinct(admin.worker_snapshots())
+            for worker in workers or [master]:
+                findings += check._compare(here, worker)
+            remarks = () if workers else ("the cluster has no worker, so the master's environment stood in",)
+        if not apply_policy(findings, check.settings).ok:  # Another Python may explain a failure, but is none.
+            findings += [finding for finding in admission if finding.kind == "other-interpreter"]
         title = f"{_label(here)} against the cluster at {admin.address}"
-        if self.usage is None:
-            return check.report(title, findings, master)
-        findings = [finding for finding in findings if finding.kind in _ABOUT_THE_MASTER]
-        findings += judge_driver(master, here, check.settings).findings
-        workers = _distinct(admin.worker_snapshots())
-        for worker in workers or [master]:
-            findings += check._compare(here, worker)
-        remarks = () if workers else ("the cluster has no worker, so the master's environment stood in",)
-        return replace(check.report(title, findings, here), remarks=remarks)
+        return replace(check.report(title, findings, master if self.usage is None else here), remarks=remarks)
 
     def report(self, title: str, findings: Iterable[Finding], reference: Side) -> Report:
         snapshot = reference.snapshot

@@ -1,0 +1,51 @@
+import json
+import socket
+
+import pytest
+
+from support.cli import xcluster
+from support.cluster import Cluster
+from support.venvs import make_venv, write_files
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), cpus=1) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def mine(tmp_path):
+    return make_venv(tmp_path / "mine")
+
+
+def check(cluster, venv, *args, expect=0):
+    command = "check", "--address", cluster.address, "--format", "json", *args
+    done = cluster.cli(*command, python=venv.python, cwd=venv.root.parent, expect=expect)
+    return {(f["severity"], f["subject"]): f for f in json.loads(done.stdout)["findings"] if f["severity"] != "note"}
+
+
+def test_the_masters_verdict_is_given_without_joining_and_local_settings_apply(cluster, mine, tmp_path):
+    assert check(cluster, mine, "--policy", "strict") == {}
+    mine.disguise("gymnasium", "0.29.1")
+    assert mine.python in check(cluster, mine, expect=1)["error", "gymnasium"]["fix"]
+    assert ("warning", "gymnasium") in check(cluster, mine, "--policy", "lenient")
+    write_files(tmp_path, {"pyproject.toml": '[tool.xcluster]\nignore = ["gymnasium"]\npolicy = "strict"'})
+    assert check(cluster, mine) == {}
+    assert (len(cluster.status()["workers"]), cluster.status()["refused"]) == (1, [])
+
+
+def test_a_script_is_judged_against_the_workers_on_what_it_uses(cluster, mine, tmp_path):
+    mine.disguise("gymnasium", "0.29.1")
+    mine.add("labenv", "2.0")
+    write_files(tmp_path, {"plain.py": "import numpy", "lab.py": "import labenv"})
+    assert check(cluster, mine, "--script", "plain.py", "--policy", "strict") == {}
+    ((key, finding),) = check(cluster, mine, "--script", "lab.py", expect=1).items()
+    assert key == ("error", "labenv") and cluster.status()["workers"][0]["id"] in finding["actual"]
+
+
+def test_a_cluster_that_does_not_answer_is_exit_3():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert address in xcluster("check", "--address", address, expect=3).stderr
