@@ -34,6 +34,7 @@ LIBRARIES = {
     "chatty": ("1.0", WARNS.format("hello"), "1.1", WARNS.format("hello")),
     "broken": ("1.0", PLAIN, "1.1", "raise OSError('libsim.so: no such file')"),
     "crashing": ("1.0", PLAIN, "1.1", "import os; os._exit(9)"),
+    "hanging": ("1.0", PLAIN, "1.1", "import time; time.sleep(600)"),
     "rebuilt": ("1.0", PLAIN, "1.0", PLAIN + " + 1"),
     "edited": ("1.0", PLAIN, "1.0", PLAIN),
     "commented": ("1.0", PLAIN, "1.0", PLAIN),
@@ -136,6 +137,13 @@ def test_strict_refuses_a_used_minor_difference_but_no_label_or_unused_package(p
 )
 def test_every_way_of_using_a_package_counts(pair, top, body, argument, expected):
     assert alarms(gate(*pair, script(top, body, argument))) == [expected]
+
+
+def test_an_import_that_hangs_is_interrupted_and_named(pair, tmp_path):
+    write_files(tmp_path, {"sitecustomize.py": "from xcluster.env import trial; trial.STALL_SECONDS = 0.5"})
+    verdict = gate(*pair, script("import hanging", "hanging.f(x)"), variables={"PYTHONPATH": str(tmp_path)})
+    assert alarms(verdict) == [("error", "broken-module", "hanging")]
+    assert "no progress" in verdict.findings[0].why
 
 
 def test_an_optional_import_that_neither_side_has_is_no_difference(pair):

@@ -17,7 +17,7 @@ from xcluster.client.shipping import Shipment
 from xcluster.env import drift, rules
 from xcluster.env.rules import Side, Verdict
 from xcluster.env.settings import Settings
-from xcluster.env.snapshot import Snapshot
+from xcluster.env.snapshot import Snapshot, take_snapshot
 from xcluster.env.usage import Usage
 from xcluster.errors import (
     ActorDiedError,
@@ -42,11 +42,14 @@ class Gate:
         self._dialler = dialler
         self._driver = Side("the driver", snapshot)
         self._settings = settings
+        self._stamp = drift.stamp()
         self._snapshots: dict[str, Snapshot] = {snapshot.digest: snapshot}
-        self._passed: set[tuple[Usage, str]] = set()
+        self._passed: set[tuple[Usage, str, str]] = set()
         self._modules: set[str] = set()
+        self._classes: dict[str, Usage] = {}
         self._warned: set[tuple[str, ...]] = set()
-        self._trial_locks: dict[tuple[Usage, str], threading.Lock] = {}
+        self._warning = threading.Lock()
+        self._trial_locks: dict[tuple[Usage, str, str], threading.Lock] = {}
 
     def admit_driver(self, welcome: pb.Welcome, policy_chosen: bool) -> None:
         """At connect(): protocol, Python and serializers, before any pickle is made."""
@@ -75,17 +78,24 @@ class Gate:
     def check(self, what: str, usage: Usage, shipment: Shipment, payload: Encoded, endpoint: pb.Endpoint) -> None:
         """Raise EnvironmentMismatchError if the payload must not run on that worker, and warn if it may go wrong."""
         self._modules |= usage.eager | usage.lazy
-        key = (usage, endpoint.environment)
+        self._refresh_driver()
+        usage = self._with_class(what, usage)
+        key = (usage, self._driver.snapshot.digest, endpoint.environment)
         # Many actors of one class start at once, and one trial serves them all.
         with self._trial_locks.setdefault(key, threading.Lock()):
             if key in self._passed:
                 return
+            stale = drift.stale_imports(usage.eager | usage.lazy, self._driver.snapshot)
+            headline = "this program has outlived a package that it uses"
+            if not (verdict := rules.apply_policy(stale, self._settings)).ok:
+                raise EnvironmentMismatchError(headline, verdict.findings)
+            self._warn(headline, verdict.findings)
             worker = self._worker(endpoint)
             if not worker.snapshot.same_installation(self._driver.snapshot):
                 verdict = self._try(usage, shipment, payload, worker, endpoint)
                 if not verdict.ok:
                     raise EnvironmentMismatchError(f"{what} cannot run on {worker.name}", verdict.findings)
-                self._warn(f"{what} may behave differently on {worker.name}", verdict.findings)
+                self._warn(f"{what} may behave differently on {worker.name}", verdict.findings, worker)
             self._passed.add(key)
 
     def blame_load_failure(
@@ -110,7 +120,29 @@ class Gate:
 
         worker = self._worker(endpoint)
         findings = explain_remote_error(raised.traceback, set(self._modules), self._driver, worker)
-        self._warn(f"a call failed on {worker.name}, whose environment differs", findings)
+        self._warn(
+            f"a call failed on {worker.name}, whose environment differs",
+            rules.apply_policy(findings, self._settings).findings,
+            worker,
+        )
+
+    def _refresh_driver(self) -> None:
+        """A notebook may install packages after it has connected."""
+        if (stamp := drift.stamp()) != self._stamp:
+            self._stamp, now = stamp, take_snapshot()
+            if now.packages != self._driver.snapshot.packages:
+                self._driver = Side(self._driver.name, now)
+
+    def _with_class(self, what: str, usage: Usage) -> Usage:
+        """A call's arguments may bring a library that the class never imports, but whose methods it calls."""
+        name, _, method = what.partition(".")
+        if not method:
+            self._classes[name] = usage
+        elif of_class := self._classes.get(name):
+            return dataclasses.replace(
+                usage, members=usage.members | of_class.members, words=usage.words | of_class.words
+            )
+        return usage
 
     def _try(self, usage: Usage, shipment: Shipment, payload: Encoded, worker: Side, endpoint: pb.Endpoint) -> Verdict:
         from xcluster.client import trials
@@ -134,16 +166,20 @@ class Gate:
             self._snapshots[snapshot.digest] = snapshot
         return Side(f"worker {endpoint.host}", snapshot)
 
-    def _warn(self, headline: str, findings: Iterable[Finding]) -> None:
-        """Each difference once, however many actors and workers have it."""
-        fresh = {
-            (f.kind, f.subject, f.fix): f
-            for f in findings
-            if f.severity == "warning" and (f.kind, f.subject, f.fix) not in self._warned
-        }
+    def _warn(self, headline: str, findings: Iterable[Finding], worker: Side | None = None) -> None:
+        """Each difference once, however many actors, calls and workers have it."""
+
+        def identity(finding: Finding) -> tuple[str, ...]:
+            if worker is None:
+                return finding.subject, finding.kind, finding.expected
+            package = worker.snapshot.packages.get(finding.subject)
+            return finding.subject, package.version if package else ""
+
+        with self._warning:
+            fresh = [f for f in findings if f.severity == "warning" and identity(f) not in self._warned]
+            self._warned.update(map(identity, fresh))
         if fresh:
-            self._warned.update(fresh)
-            warnings.warn(EnvironmentMismatchWarning(headline, fresh.values()), stacklevel=_users_frame())
+            warnings.warn(EnvironmentMismatchWarning(headline, fresh), stacklevel=_users_frame())
 
 
 def _users_frame() -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from xcluster.env import fixes, probe
@@ -57,6 +58,25 @@ def stale_process(
 def _relied_on(snapshot: Snapshot) -> dict[str, str]:
     versions = {name: _version(snapshot.packages.get(name)) for name in _RELIED_ON}
     return {"python": snapshot.python.version, "xcluster": describe_xcluster(snapshot), **versions}
+
+
+def stale_imports(modules: Iterable[str], snapshot: Snapshot) -> Iterator[Finding]:
+    """Packages that were replaced after this process imported them, as by `pip install` in a notebook."""
+    for top in sorted({module.partition(".")[0] for module in modules}):
+        package = snapshot.owner(top)
+        loaded = getattr(sys.modules.get(top), "__dict__", {}).get("__version__")
+        if not package or not isinstance(loaded, str) or distance(loaded, package.version) in ("same", "label"):
+            continue
+        import psutil
+
+        # Some packages simply state another version than their metadata does.
+        installed = probe.times(f"{package.metadata}/RECORD")[0] / 1e9
+        if installed > psutil.Process().create_time() + 1:
+            expected = f"{package.version}, installed at {_clock(installed)}"
+            actual = f"{loaded}, loaded by this program (pid {os.getpid()}, {snapshot.python.executable})"
+            why = "this program still runs the old version, while new actors get the installed one"
+            fix = fixes.advised("", "restart this program, or the notebook's kernel")
+            yield Finding("warning", "stale-process", package.name, expected, actual, why, fix)
 
 
 def other_interpreter(

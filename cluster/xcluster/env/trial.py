@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
+import signal
 import sys
+import threading
+import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from xcluster.env import probe, sources, surface
 from xcluster.env.snapshot import Package, cache_folder, package_from_data, plain
 from xcluster.env.versions import distance
+
+STALL_SECONDS = 30.0
 
 _NEVER_EVIDENCE = (ResourceWarning, ImportWarning, SyntaxWarning, BytesWarning, EncodingWarning)
 _NOTICES = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
@@ -28,7 +35,8 @@ def run_trial(
         with warnings.catch_warnings(record=True) as raised:
             warnings.simplefilter("always")
             try:
-                return step(), None
+                with _watchdog(STALL_SECONDS):
+                    return step(), None
             except BaseException as error:
                 return None, _failure(error)
             finally:
@@ -38,29 +46,64 @@ def run_trial(
                     if not issubclass(w.category, ignored)
                 ]
 
+    hung: set[str] = set()
+
     def import_all(modules: list[str]) -> None:
-        for module in modules:
+        for module in (module for module in modules if module.partition(".")[0] not in hung):
             progress(module)
             # A notice on import says that something will change; for now it works.
-            _, failure = attempt(lambda: importlib.import_module(module), _NEVER_EVIDENCE + _NOTICES)  # noqa: B023
+            _, failure = attempt(partial(importlib.import_module, module), _NEVER_EVIDENCE + _NOTICES)
             if failure:
                 report["imports"][module] = failure
+                hung.update([module.partition(".")[0]] if failure["error"].startswith("Hung") else [])
 
     import_all(request["eager"])
-    progress("")
-    payload, report["load"] = attempt(load, _NEVER_EVIDENCE)
-    import_all(request["lazy"])
+    if hung:  # Loading would only wait for the same import again.
+        payload, report["load"] = None, {"error": "an import hung", "missing": None, "files": []}
+    else:
+        progress("")
+        payload, report["load"] = attempt(load, _NEVER_EVIDENCE)
+        import_all(request["lazy"])
     progress("")
     report["loaded"] = sorted({name.partition(".")[0] for name in list(sys.modules)})
     report.update(_inspect_packages(request))
     differing = [module for name in report.pop("differing") for module in request["packages"][name]["modules"]]
     names = [name for name in request["names"] if any(f"{name}.".startswith(f"{module}.") for module in differing)]
+    names = [name for name in names if name.partition(".")[0] not in hung]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         report["surface"] = surface.describe(names, request["members"])
         report["incomplete"] = _incomplete_objects(set(names))
     del payload  # Kept until here, so that its objects could be inspected.
     return report
+
+
+class Hung(BaseException):
+    """Not an Exception, so that a library's own `except` does not swallow it."""
+
+
+@contextlib.contextmanager
+def _watchdog(seconds: float) -> Iterator[None]:
+    """Interrupt a step that has stopped loading modules. A slow disk is no hang: there, imports keep finishing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    count, since = len(sys.modules), time.monotonic()
+
+    def look(*_: object) -> None:
+        nonlocal count, since
+        if len(sys.modules) != count:
+            count, since = len(sys.modules), time.monotonic()
+        elif time.monotonic() - since >= seconds:
+            raise Hung(f"no progress for {seconds:g} s")
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, seconds / 10, seconds / 10)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
