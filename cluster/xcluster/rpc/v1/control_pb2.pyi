@@ -127,18 +127,20 @@ class RelayChunk(_message.Message):
     def __init__(self, worker: _Optional[str] = ..., ticket: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("code", "preload", "max_memory", "driver_folder", "driver_path")
+    __slots__ = ("code", "preload", "max_memory", "driver_folder", "driver_path", "command")
     CODE_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     MAX_MEMORY_FIELD_NUMBER: _ClassVar[int]
     DRIVER_FOLDER_FIELD_NUMBER: _ClassVar[int]
     DRIVER_PATH_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
     code: str
     preload: _containers.RepeatedScalarFieldContainer[str]
     max_memory: int
     driver_folder: str
     driver_path: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, code: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., max_memory: _Optional[int] = ..., driver_folder: _Optional[str] = ..., driver_path: _Optional[_Iterable[str]] = ...) -> None: ...
+    command: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, code: _Optional[str] = ..., preload: _Optional[_Iterable[str]] = ..., max_memory: _Optional[int] = ..., driver_folder: _Optional[str] = ..., driver_path: _Optional[_Iterable[str]] = ..., command: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("job", "actor", "label", "stderr", "data")
@@ -163,7 +165,7 @@ class Attempt(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class WorkerMessage(_message.Message):
-    __slots__ = ("hello", "tested", "heartbeat", "environment", "progress", "exit", "output", "folder", "leave", "drain")
+    __slots__ = ("hello", "tested", "heartbeat", "environment", "progress", "exit", "output", "folder", "leave", "drain", "answer")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     TESTED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +176,7 @@ class WorkerMessage(_message.Message):
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     LEAVE_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
     hello: WorkerHello
     tested: Empty
     heartbeat: Heartbeat
@@ -184,7 +187,8 @@ class WorkerMessage(_message.Message):
     folder: JobFolder
     leave: Empty
     drain: Empty
-    def __init__(self, hello: _Optional[_Union[WorkerHello, _Mapping]] = ..., tested: _Optional[_Union[Empty, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., environment: _Optional[_Union[EnvironmentChange, _Mapping]] = ..., progress: _Optional[_Union[ActorProgress, _Mapping]] = ..., exit: _Optional[_Union[ActorExit, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., folder: _Optional[_Union[JobFolder, _Mapping]] = ..., leave: _Optional[_Union[Empty, _Mapping]] = ..., drain: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    answer: Answer
+    def __init__(self, hello: _Optional[_Union[WorkerHello, _Mapping]] = ..., tested: _Optional[_Union[Empty, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., environment: _Optional[_Union[EnvironmentChange, _Mapping]] = ..., progress: _Optional[_Union[ActorProgress, _Mapping]] = ..., exit: _Optional[_Union[ActorExit, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., folder: _Optional[_Union[JobFolder, _Mapping]] = ..., leave: _Optional[_Union[Empty, _Mapping]] = ..., drain: _Optional[_Union[Empty, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
 
 class WorkerHello(_message.Message):
     __slots__ = ("protocol", "snapshot", "id", "host", "pid", "millicpus", "gpus", "socket", "data_host", "data_port", "returning", "actors", "exits", "stale", "labels", "jobs")
@@ -254,14 +258,16 @@ class ActorProgress(_message.Message):
     def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., pid: _Optional[int] = ..., constructed: bool = ...) -> None: ...
 
 class ActorExit(_message.Message):
-    __slots__ = ("attempt", "cause", "place_again")
+    __slots__ = ("attempt", "cause", "place_again", "status")
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     PLACE_AGAIN_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
     attempt: Attempt
     cause: str
     place_again: bool
-    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., cause: _Optional[str] = ..., place_again: bool = ...) -> None: ...
+    status: int
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., cause: _Optional[str] = ..., place_again: bool = ..., status: _Optional[int] = ...) -> None: ...
 
 class JobFolder(_message.Message):
     __slots__ = ("job", "notice")
@@ -272,20 +278,22 @@ class JobFolder(_message.Message):
     def __init__(self, job: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
 
 class WorkerCommand(_message.Message):
-    __slots__ = ("admission", "ready", "start", "stop", "open_relay", "end_job")
+    __slots__ = ("admission", "ready", "start", "stop", "open_relay", "end_job", "question")
     ADMISSION_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     OPEN_RELAY_FIELD_NUMBER: _ClassVar[int]
     END_JOB_FIELD_NUMBER: _ClassVar[int]
+    QUESTION_FIELD_NUMBER: _ClassVar[int]
     admission: Admission
     ready: Empty
     start: StartActor
     stop: StopActor
     open_relay: str
     end_job: str
-    def __init__(self, admission: _Optional[_Union[Admission, _Mapping]] = ..., ready: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[StartActor, _Mapping]] = ..., stop: _Optional[_Union[StopActor, _Mapping]] = ..., open_relay: _Optional[str] = ..., end_job: _Optional[str] = ...) -> None: ...
+    question: Question
+    def __init__(self, admission: _Optional[_Union[Admission, _Mapping]] = ..., ready: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[StartActor, _Mapping]] = ..., stop: _Optional[_Union[StopActor, _Mapping]] = ..., open_relay: _Optional[str] = ..., end_job: _Optional[str] = ..., question: _Optional[_Union[Question, _Mapping]] = ...) -> None: ...
 
 class Admission(_message.Message):
     __slots__ = ("verdict", "leftovers", "certificate", "heartbeat_seconds", "ended_jobs")
@@ -352,18 +360,20 @@ class ClientMessage(_message.Message):
     def __init__(self, request: _Optional[int] = ..., hello: _Optional[_Union[ClientHello, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., kill: _Optional[_Union[Kill, _Mapping]] = ..., follow: _Optional[str] = ..., offer: _Optional[_Union[Hashes, _Mapping]] = ..., upload: _Optional[_Union[Blobs, _Mapping]] = ..., environment: _Optional[_Union[EnvironmentRequest, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class ClientHello(_message.Message):
-    __slots__ = ("protocol", "id", "job", "name", "resume")
+    __slots__ = ("protocol", "id", "job", "name", "resume", "submission")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
+    SUBMISSION_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     id: str
     job: str
     name: str
     resume: bool
-    def __init__(self, protocol: _Optional[int] = ..., id: _Optional[str] = ..., job: _Optional[str] = ..., name: _Optional[str] = ..., resume: bool = ...) -> None: ...
+    submission: str
+    def __init__(self, protocol: _Optional[int] = ..., id: _Optional[str] = ..., job: _Optional[str] = ..., name: _Optional[str] = ..., resume: bool = ..., submission: _Optional[str] = ...) -> None: ...
 
 class Blobs(_message.Message):
     __slots__ = ("chunks",)
@@ -480,3 +490,85 @@ class Endpoint(_message.Message):
     data_port: int
     relayed: bool
     def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., environment: _Optional[str] = ..., socket: _Optional[str] = ..., data_host: _Optional[str] = ..., data_port: _Optional[int] = ..., relayed: bool = ...) -> None: ...
+
+class Name(_message.Message):
+    __slots__ = ("text", "kinds")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    KINDS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    kinds: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, text: _Optional[str] = ..., kinds: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Submission(_message.Message):
+    __slots__ = ("id", "launch", "millicpus", "gpus", "failed_environments", "submitter")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    launch: Launch
+    millicpus: int
+    gpus: int
+    failed_environments: _containers.RepeatedScalarFieldContainer[str]
+    submitter: str
+    def __init__(self, id: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., millicpus: _Optional[int] = ..., gpus: _Optional[int] = ..., failed_environments: _Optional[_Iterable[str]] = ..., submitter: _Optional[str] = ...) -> None: ...
+
+class RefusedWorker(_message.Message):
+    __slots__ = ("host", "executable")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    executable: str
+    def __init__(self, host: _Optional[str] = ..., executable: _Optional[str] = ...) -> None: ...
+
+class Question(_message.Message):
+    __slots__ = ("ticket", "subject", "log_from", "log_tail", "stack", "files", "file", "curves")
+    class Tail(_message.Message):
+        __slots__ = ("lines", "within_bytes")
+        LINES_FIELD_NUMBER: _ClassVar[int]
+        WITHIN_BYTES_FIELD_NUMBER: _ClassVar[int]
+        lines: int
+        within_bytes: int
+        def __init__(self, lines: _Optional[int] = ..., within_bytes: _Optional[int] = ...) -> None: ...
+    class FilePart(_message.Message):
+        __slots__ = ("path", "offset")
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        path: bytes
+        offset: int
+        def __init__(self, path: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    LOG_FROM_FIELD_NUMBER: _ClassVar[int]
+    LOG_TAIL_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    CURVES_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    subject: str
+    log_from: int
+    log_tail: Question.Tail
+    stack: Empty
+    files: Empty
+    file: Question.FilePart
+    curves: Empty
+    def __init__(self, ticket: _Optional[int] = ..., subject: _Optional[str] = ..., log_from: _Optional[int] = ..., log_tail: _Optional[_Union[Question.Tail, _Mapping]] = ..., stack: _Optional[_Union[Empty, _Mapping]] = ..., files: _Optional[_Union[Empty, _Mapping]] = ..., file: _Optional[_Union[Question.FilePart, _Mapping]] = ..., curves: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("ticket", "error", "absent", "data", "offset", "size")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    error: str
+    absent: bool
+    data: bytes
+    offset: int
+    size: int
+    def __init__(self, ticket: _Optional[int] = ..., error: _Optional[str] = ..., absent: bool = ..., data: _Optional[bytes] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...

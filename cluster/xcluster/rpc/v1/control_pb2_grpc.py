@@ -400,3 +400,301 @@ class Master(object):
             xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class OperationsStub(object):
+    """For the people who run a cluster: jobs, logs and files.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Offer = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/Offer',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.FromString,
+                )
+        self.Upload = channel.stream_unary(
+                '/xcluster.rpc.v1.Operations/Upload',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.BlobChunk.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+                )
+        self.Submit = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/Submit',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Submission.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+                )
+        self.ListJobs = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/ListJobs',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.FromString,
+                )
+        self.Cancel = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/Cancel',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+                )
+        self.Find = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/Find',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.FromString,
+                )
+        self.Ask = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/Ask',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Question.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Answer.FromString,
+                )
+        self.GetRefusedEnvironment = channel.unary_unary(
+                '/xcluster.rpc.v1.Operations/GetRefusedEnvironment',
+                request_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.RefusedWorker.SerializeToString,
+                response_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Environment.FromString,
+                )
+
+
+class OperationsServicer(object):
+    """For the people who run a cluster: jobs, logs and files.
+    """
+
+    def Offer(self, request, context):
+        """Which of these does the master lack?
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Upload(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Submit(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cancel(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Find(self, request, context):
+        """The job, actor or worker that a user means, and how it is doing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ask(self, request, context):
+        """Passed on to the worker that has the answer. Answers are small, so the master's memory stays bounded.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRefusedEnvironment(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_OperationsServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Offer': grpc.unary_unary_rpc_method_handler(
+                    servicer.Offer,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.SerializeToString,
+            ),
+            'Upload': grpc.stream_unary_rpc_method_handler(
+                    servicer.Upload,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.BlobChunk.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.SerializeToString,
+            ),
+            'Submit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Submit,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Submission.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.SerializeToString,
+            ),
+            'Cancel': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cancel,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.SerializeToString,
+            ),
+            'Find': grpc.unary_unary_rpc_method_handler(
+                    servicer.Find,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.SerializeToString,
+            ),
+            'Ask': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ask,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Question.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Answer.SerializeToString,
+            ),
+            'GetRefusedEnvironment': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRefusedEnvironment,
+                    request_deserializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.RefusedWorker.FromString,
+                    response_serializer=xcluster_dot_rpc_dot_v1_dot_control__pb2.Environment.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'xcluster.rpc.v1.Operations', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Operations(object):
+    """For the people who run a cluster: jobs, logs and files.
+    """
+
+    @staticmethod
+    def Offer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/Offer',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Hashes.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Upload(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/xcluster.rpc.v1.Operations/Upload',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.BlobChunk.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Submit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/Submit',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Submission.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/ListJobs',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cancel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/Cancel',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Find(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/Find',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Name.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Ask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/Ask',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Question.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Answer.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetRefusedEnvironment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/xcluster.rpc.v1.Operations/GetRefusedEnvironment',
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.RefusedWorker.SerializeToString,
+            xcluster_dot_rpc_dot_v1_dot_control__pb2.Environment.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
