@@ -28,7 +28,9 @@ def check(cluster, venv, *args, expect=0):
 def test_the_masters_verdict_is_given_without_joining_and_local_settings_apply(cluster, mine, tmp_path):
     assert check(cluster, mine, "--policy", "strict") == {}
     mine.disguise("gymnasium", "0.29.1")
-    assert mine.python in check(cluster, mine, expect=1)["error", "gymnasium"]["fix"]
+    refusal = check(cluster, mine, expect=1)
+    assert mine.python in refusal["error", "gymnasium"]["fix"]
+    assert refusal["warning", "python"]["kind"] == "other-interpreter"
     assert ("warning", "gymnasium") in check(cluster, mine, "--policy", "lenient")
     write_files(tmp_path, {"pyproject.toml": '[tool.xcluster]\nignore = ["gymnasium"]\npolicy = "strict"'})
     assert check(cluster, mine) == {}

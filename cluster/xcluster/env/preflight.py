@@ -89,7 +89,9 @@ class Preflight:
             for worker in workers or [master]:
                 findings += check._compare(here, worker)
             remarks = () if workers else ("the cluster has no worker, so the master's environment stood in",)
-        if not apply_policy(findings, check.settings).ok:  # Another Python may explain a failure, but is none.
+        # That another Python started the master may explain a refusal, but is no failure by itself.
+        refused = {finding.subject for finding in admission if finding.severity == "error"}
+        if not apply_policy((finding for finding in findings if finding.subject in refused), check.settings).ok:
             findings += [finding for finding in admission if finding.kind == "other-interpreter"]
         title = f"{_label(here)} against the cluster at {admin.address}"
         return replace(check.report(title, findings, master if self.usage is None else here), remarks=remarks)
