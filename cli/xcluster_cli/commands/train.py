@@ -49,7 +49,7 @@ def command(target: str | None, assignments: tuple[str, ...], as_json: bool, **o
     if target is None and options["resume"] is None and not assignments:
         raise click.UsageError("name an environment or a config file, or give --resume")
     files = [target] if target is not None and _names_a_file(target) else []
-    config = [*files, *map(parse_assignment, assignments)]
+    config: list[Any] = [*files, *map(parse_assignment, assignments)]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with training_view.messages(), training_view.progress() as show:

@@ -41,7 +41,8 @@ class Categorical:
         """A sample; with no noise, the likeliest action."""
         scores = outputs + noise
         if self.size == 1:
-            return scores.argmax(1)[:, None]  # type: ignore[no-any-return]
+            best: Array = scores.argmax(1)
+            return best[:, None]
         return np.stack([scores[:, group].argmax(1) for group in self.groups], 1)
 
     def for_environment(self, actions: Array) -> Any:
@@ -93,7 +94,8 @@ class Gaussian:
         return random.standard_normal((*leading, self.size), np.float32)
 
     def choose(self, outputs: Array, noise: Array | float) -> Array:
-        return outputs[:, : self.size] + np.exp(outputs[:, self.size :]) * noise  # type: ignore[no-any-return]
+        actions: Array = outputs[:, : self.size] + np.exp(outputs[:, self.size :]) * noise
+        return actions
 
     def for_environment(self, actions: Array) -> Any:
         """Only the environment sees the clipped action: learning needs the one that was drawn."""

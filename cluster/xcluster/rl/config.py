@@ -1,5 +1,7 @@
 """Every setting of a run, with its default and its parser."""
 
+# ruff: noqa: RUF009 (`_setting` makes a dataclass field)
+
 from __future__ import annotations
 
 import copy

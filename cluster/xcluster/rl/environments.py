@@ -82,7 +82,8 @@ class Recipe:
             return gymnasium.make(self.source, **options)
         ale = importlib.import_module("ale_py")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # else every sampler prints a banner
-        env = atari.preprocess(gymnasium.make(self.source, **options | {"frameskip": 1, "max_episode_steps": None}))
+        options.update(frameskip=1, max_episode_steps=None)  # the preprocessing does the skipping
+        env = atari.preprocess(gymnasium.make(self.source, **options))
         return TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
 

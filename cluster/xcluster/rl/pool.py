@@ -77,7 +77,7 @@ class Pool:
         rollouts: list[Rollout] = []
         while not rollouts:
             self._admit(everyone=False)
-            calls = [(slot, _call(slot.actor.sample, weights, moments)) for slot in self._slots if not slot.starting]
+            calls = [(slot, slot.actor.sample(weights, moments)) for slot in self._slots if not slot.starting]
             if not calls:
                 self._done(self._slots[0].starting, time.monotonic() + _POLL)
             for slot, call in calls:
@@ -121,8 +121,8 @@ class Pool:
         while not call.done() and (left := deadline - time.monotonic()) > 0:
             if self._stopped():
                 raise Stopped
-            with suppress(concurrent.futures.TimeoutError, XClusterError):
-                call.result(min(left, _POLL))
+            with suppress(concurrent.futures.TimeoutError):
+                call.exception(min(left, _POLL))
         return bool(call.done())
 
     def _result(self, slot: _Slot, call: Any) -> Any:
@@ -139,19 +139,9 @@ class Pool:
     def close(self) -> None:
         """Give the environments a moment to close, since a simulator may hold a licence or a port."""
         self._stopped, deadline = lambda: False, time.monotonic() + 2
-        for call in [_call(slot.actor.close) for slot in self._slots if slot.actor is not None and not slot.starting]:
+        for call in [slot.actor.close() for slot in self._slots if slot.actor is not None and not slot.starting]:
             self._done(call, deadline)
         for slot in self._slots:
             if slot.actor is not None:
                 with suppress(XClusterError):
                     xcluster.kill(slot.actor)
-
-
-def _call(method: Callable[..., Any], *arguments: Any) -> Any:
-    """A call to an actor that is known to be dead may fail at once; make that a failed future too."""
-    try:
-        return method(*arguments)
-    except XClusterError as error:
-        failed: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        failed.set_exception(error)
-        return failed

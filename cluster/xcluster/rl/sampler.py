@@ -13,6 +13,7 @@ import numpy as np
 from xcluster import XClusterError
 from xcluster.rl.arrays import Array, Arrays
 from xcluster.rl.atari import LIFE_LOST
+from xcluster.rl.config import Config
 from xcluster.rl.environments import Env, Recipe, reset, step
 from xcluster.rl.filters import Moments, observation_filter
 from xcluster.rl.mlp import MLP
@@ -34,6 +35,11 @@ class Plan:
     reward_filter: bool
     clip_rewards: bool | float | None
     send_info: bool
+
+    @classmethod
+    def of(cls, config: Config, recipe: Recipe, blueprint: Blueprint, send_info: bool) -> Plan:
+        rewards = (config.gamma, config.reward_filter, config.clip_rewards)
+        return cls(recipe, blueprint, config.envs_each, *config.rollout_shape, *rewards, send_info)
 
 
 class Rollout(NamedTuple):

@@ -16,11 +16,11 @@ from xcluster import EnvironmentMismatchWarning, InputError
 from xcluster.rl import backends, checkpoints, resolving, run_folder, user_code
 from xcluster.rl.checkpoints import Checkpoint
 from xcluster.rl.config import Config, Reference, merge
-from xcluster.rl.environments import Recipe
 from xcluster.rl.filters import Moments
 from xcluster.rl.keeper import Keeper
 from xcluster.rl.learner import Hooks, learn
 from xcluster.rl.model import Blueprint, Trainer
+from xcluster.rl.observations import Encoder
 from xcluster.rl.pool import Pool, connection
 from xcluster.rl.progress import Progress
 from xcluster.rl.resolving import ConfigSource
@@ -58,9 +58,17 @@ def train(
     `steps` is the total, also with `resume`. `on_iteration` may return False to end the run.
     """
     arguments = {
-        "env": env, "algo": algo, "steps": steps, "target_return": target_return, "samplers": samplers,
-        "seed": seed, "env_kwargs": env_kwargs, "device": device, "checkpoint_every": checkpoint_every,
-        "imports": imports, "custom_model": custom_model,
+        "env": env,
+        "algo": algo,
+        "steps": steps,
+        "target_return": target_return,
+        "samplers": samplers,
+        "seed": seed,
+        "env_kwargs": env_kwargs,
+        "device": device,
+        "checkpoint_every": checkpoint_every,
+        "imports": imports,
+        "custom_model": custom_model,
     }
     layers, folders = resolving.read_sources(config)
     given = merge([*layers, parse_settings({key: value for key, value in arguments.items() if value is not None})])
@@ -69,20 +77,25 @@ def train(
     path = _choose_folder(None if out is None else Path(out).expanduser(), resumed)
     folders = list(dict.fromkeys([os.getcwd(), *folders, *(checkpoint.import_folders if checkpoint else [])]))
 
-    with ExitStack() as stack:
-        stack.enter_context(user_code.searching(folders))
+    with user_code.searching(folders):
         settled, recipe = resolving.resolve(given, checkpoint)
         blueprint = Blueprint.of(settled, *resolving.spaces_of(recipe, checkpoint))
         episode_hooks = _callbacks(settled.on_episode, on_episode, "on_episode")
         iteration_hooks = _callbacks(settled.on_iteration, on_iteration, "on_iteration")
-        progress = checkpoint.progress if checkpoint else _new_progress(settled, blueprint)
-        plan = _plan(settled, recipe, blueprint, send_info=bool(episode_hooks))
+    _require_memory(settled, blueprint.encoder)
+    progress = checkpoint.progress if checkpoint else _new_progress(settled, blueprint)
+    plan = Plan.of(settled, recipe, blueprint, send_info=bool(episode_hooks))
+    uses_torch = not backends.learns_in_numpy(blueprint, settled)
 
-        # Left last, so that a signal is delivered only after the samplers and the cluster have been stopped.
-        outermost = stack.enter_context(ExitStack())
-        uses_torch = not backends.learns_in_numpy(blueprint, settled)
+    # `outermost` is left last, so that a signal is delivered after the samplers and the cluster have stopped.
+    with ExitStack() as outermost, ExitStack() as stack:
         with backends.torch_loading(uses_torch):
             stack.enter_context(connection(address, settled.samplers))
+            environment = xcluster.environment_snapshot()
+            if checkpoint:
+                _report_changes(checkpoint)
+        # Only now: the user's folders hold the job's code, and are no part of the environment.
+        stack.enter_context(user_code.searching(folders))
         pool = Pool(plan, settled.samplers, (settled.seed, progress.steps), backends.sampler_class(blueprint))
         stack.callback(pool.close)
         pool.launch()
@@ -90,7 +103,6 @@ def train(
         stack.enter_context(backends.learner_state(settled, trainer.network.flat_weights().size, uses_torch))
         if checkpoint:
             _restore(trainer, checkpoint)
-        environment = xcluster.environment_snapshot()
         pool.wait_until_ready()
 
         stopped = outermost.enter_context(deferred_signals())
@@ -132,27 +144,18 @@ def _new_progress(config: Config, blueprint: Blueprint) -> Progress:
     )
 
 
-def _plan(config: Config, recipe: Recipe, blueprint: Blueprint, send_info: bool) -> Plan:
-    import psutil
-
-    step_bytes = 4 * (blueprint.encoder.width + 8) + sum(map(math.prod, blueprint.encoder.images.values()))
-    if (needed := 2 * step_bytes * config.steps_per_iteration) > (memory := psutil.virtual_memory().total):
+def _require_memory(config: Config, encoder: Encoder) -> None:
+    """The learner holds each step twice: in a rollout and in the batch."""
+    step_bytes = 4 * (encoder.width + 8) + sum(map(math.prod, encoder.images.values()))
+    needed, memory = (
+        2 * step_bytes * config.steps_per_iteration,
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    )
+    if needed > memory:
         raise InputError(
             f"an iteration of {config.steps_per_iteration:,} steps needs {needed / 2**30:,.0f} GiB, and this machine "
             f"has {memory / 2**30:,.0f}; lower batch_size or rollout_steps"
         )
-    sequences, length = config.rollout_shape
-    return Plan(
-        recipe=recipe,
-        blueprint=blueprint,
-        envs=config.envs_each,
-        sequences=sequences,
-        sequence_length=length,
-        gamma=config.gamma,
-        reward_filter=config.reward_filter,
-        clip_rewards=config.clip_rewards,
-        send_info=send_info,
-    )
 
 
 def _restore(trainer: Trainer, checkpoint: Checkpoint) -> None:
@@ -161,6 +164,9 @@ def _restore(trainer: Trainer, checkpoint: Checkpoint) -> None:
         raise InputError("the checkpoint does not fit the network: other parameters are frozen now")
     trainer.load_moments(*checkpoint.optimizer_moments)
     trainer.optimizer.updates = checkpoint.optimizer_updates
+
+
+def _report_changes(checkpoint: Checkpoint) -> None:
     changes = xcluster.environment_changes(checkpoint.environment)
     headline = "the environment has changed since this checkpoint"
     if any(change.severity != "note" for change in changes):

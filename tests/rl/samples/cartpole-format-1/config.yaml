@@ -1,0 +1,36 @@
+env: CartPole-v1
+env_kwargs: {}
+imports: []
+algo: ppo
+seed: 0
+steps: 12288
+samplers: 2
+envs: 8
+batch_size: 1024
+minibatch_size: 256
+epochs: 20
+optimizer: adam
+lr: 0.01
+clip:
+  start: 0.2
+  end: 0.0
+entropy_coef: 0.0
+value_coef: 0.5
+gamma: 0.98
+gae_lambda: 0.8
+max_grad_norm: 0.5
+normalize_advantages: true
+observation_filter: true
+reward_filter: true
+hidden:
+- 8
+activation: tanh
+share_layers: false
+lstm: false
+lstm_size: 64
+sequence_length: 32
+log_std: 0.0
+custom_model_kwargs: {}
+device: auto
+fast_path: true
+keep_checkpoints: 1

@@ -1,0 +1,86 @@
+"""Each hand-written part gives the results of the plain one."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from rl import toys
+from rl.helpers import SMALL, Bench, flat, latest
+from xcluster.rl import mlp, torch_backend
+from xcluster.rl.actions import distribution_for
+from xcluster.rl.batches import make_batch
+from xcluster.rl.model import Objective
+from xcluster.rl.optimizer import Optimizer
+
+
+@pytest.mark.parametrize("actions", ["discrete", "multi", "box"])
+@pytest.mark.parametrize(("clip", "optimizer"), [(0.1, "adam"), (None, "rmsprop")], ids=["ppo", "a2c"])
+@pytest.mark.parametrize(("hidden", "activation"), [([16, 8], "tanh"), ([8], "relu"), ([], "tanh")])
+def test_the_written_out_backward_pass_takes_the_steps_of_autograd(actions, clip, optimizer, hidden, activation):
+    settings = {"env_kwargs": {"actions": actions}, "hidden": hidden, "activation": activation, "optimizer": optimizer}
+    fast, plain = Bench(toys.Cue, **settings), Bench(toys.Cue, fast_path=False, **settings)
+    assert isinstance(fast.trainer, mlp.MLPTrainer)
+    assert isinstance(plain.trainer, torch_backend.TorchTrainer)
+    rollout, plain_rollout = fast.sample(), plain.sample()
+    for field in ("actions", "log_probs", "values", "next_values"):
+        np.testing.assert_allclose(getattr(rollout, field), getattr(plain_rollout, field), atol=1e-5)
+
+    batch, _ = make_batch([rollout], fast.config, None)
+    random = np.random.default_rng(0)
+    batch = batch._replace(observations={"vector": random.standard_normal((64, 2), np.float32)})
+    fast.trainer.begin(batch)
+    plain.trainer.begin(batch)
+    for _ in range(8):
+        step = (random.permutation(64)[:48], Objective(clip, 0.7, 0.05), 0.02 if clip else 0.003, True)
+        losses = fast.trainer.step(*step)
+        assert losses == pytest.approx(plain.trainer.step(*step), rel=1e-3, abs=1e-4)
+    assert clip is None or losses["clip_fraction"] > 0
+    np.testing.assert_allclose(fast.trainer.network.flat_weights(), plain.trainer.network.flat_weights(), atol=2e-4)
+    np.testing.assert_allclose(fast.trainer.moments(), plain.trainer.moments(), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+@pytest.mark.parametrize("convert", [np.array, torch.tensor], ids=["numpy", "torch"])
+def test_the_flat_optimizer_takes_the_steps_of_torch_optim(kind, convert):
+    random = np.random.default_rng(0)
+    reference = torch.nn.Parameter(torch.zeros(20, dtype=torch.float64))
+    theirs = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[kind]([reference], lr=0.01, eps=1e-5)
+    weights, ours = convert(np.zeros(20)), Optimizer(kind, 0.5, convert(np.zeros(20)))
+    for scale in 10.0 ** random.uniform(-6, 1, 40):
+        gradient = scale * random.standard_normal(20)
+        reference.grad = torch.tensor(gradient)
+        norm = torch.nn.utils.clip_grad_norm_([reference], 0.5)
+        theirs.step()
+        change, our_norm = ours.step(convert(gradient), 0.01)
+        weights -= change
+        assert our_norm == pytest.approx(float(norm))
+    np.testing.assert_allclose(weights.tolist(), reference.tolist(), atol=1e-10)
+
+
+def test_distributions_agree_with_torch_and_sample_as_they_score():
+    random = np.random.default_rng(0)
+    outputs = np.tile(random.standard_normal(4, np.float32), (20_000, 1))
+    tensor = torch.from_numpy(outputs)
+    references = [
+        (spaces.MultiDiscrete([2, 2]), torch.distributions.Categorical(logits=tensor.reshape(-1, 2, 2))),
+        (toys.box(2), torch.distributions.Normal(tensor[:, :2], tensor[:, 2:].exp())),
+    ]
+    for space, reference in references:
+        distribution = distribution_for(space)
+        actions = distribution.choose(outputs, distribution.noise(random, len(outputs)))
+        log_probs, entropy, _ = distribution.score(outputs, actions)
+        np.testing.assert_allclose(log_probs, reference.log_prob(torch.from_numpy(actions)).sum(1), atol=1e-4)
+        np.testing.assert_allclose(entropy, reference.entropy().sum(1), atol=1e-5)
+        assert -log_probs.mean() == pytest.approx(entropy[0], abs=0.03)
+
+
+def test_whole_runs_agree_and_each_path_resumes_the_other(train):
+    settings = {**SMALL, "observation_filter": True, "reward_filter": True}
+    runs = [train("Pendulum-v1", steps=256, config=[settings, {"fast_path": fast}]).out for fast in (True, False)]
+    np.testing.assert_allclose(flat(latest(runs[0]).weights), flat(latest(runs[1]).weights), atol=1e-4)
+    before = flat(latest(runs[0]).weights)
+    for run, fast in zip(runs, (False, True), strict=True):
+        train(resume=run, steps=512, config={"fast_path": fast})
+    np.testing.assert_allclose(flat(latest(runs[0]).weights), flat(latest(runs[1]).weights), atol=1e-4)
+    assert abs(flat(latest(runs[0]).weights) - before).max() > 3e-4
