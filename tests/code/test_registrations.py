@@ -24,13 +24,14 @@ gymnasium.register("lab/ByClass-v3", Maze)
 
 DRIVER = """
 import pathlib, pickle, sys, threading
+from xcluster.client.shipping import pack_registration
 from xcluster.code.collect import Collector
 from xcluster.code.registrations import capture
 
 own_source = Collector().own_source
-assert capture(own_source) == [] and "gymnasium" not in sys.modules
+assert capture(own_source, pack_registration) == [] and "gymnasium" not in sys.modules
 import gymnasium
-assert capture(own_source) == []
+assert capture(own_source, pack_registration) == []
 
 import maze
 class Local(maze.Maze): pass
@@ -38,7 +39,7 @@ gymnasium.register("Local-v0", "__main__:Local", kwargs={"rule": lambda: 5})
 gymnasium.register("Locked-v0", Local, kwargs={"rule": [threading.Lock()]})
 gymnasium.register("Longer-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=900)
 gymnasium.spec("CartPole-v1").max_episode_steps = 3
-records = capture(own_source)
+records = capture(own_source, pack_registration)
 assert {record.id: record.modules for record in records} == {
     "ByName-v0": ("maze",), "lab/ByClass-v3": ("maze",), "Local-v0": ("maze",),
     "Locked-v0": (), "Longer-v0": (), "CartPole-v1": (),
@@ -94,4 +95,4 @@ def test_an_unpicklable_registration_fails_only_where_it_is_made(run):
     """
     message = run(RESTORE, code).stdout
     assert "'Locked-v0'" in message
-    assert "kwargs['rule']" in message
+    assert "kwargs['rule'][0] is a _thread.lock" in message

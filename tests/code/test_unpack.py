@@ -61,10 +61,10 @@ def test_unpacking_never_follows_a_link_out_of_the_folder(ship, tmp_path):
     assert not list((tmp_path / "outside").iterdir())
 
 
-def hint_for(action, *args):
+def hint_for(action, *args, job_folder=""):
     with pytest.raises((OSError, ValueError)) as caught:
         action(*args)
-    return missing_file_hint(caught.value)
+    return missing_file_hint(caught.value, job_folder)
 
 
 def wrapped_open(path):
@@ -79,8 +79,14 @@ def test_a_missing_relative_file_gets_a_hint(action):
     assert "distributed_files=['data/no such.txt']" in hint_for(action, "data/no such.txt")
 
 
-def test_an_absolute_path_gets_a_hint_only_inside_the_job(ship, tmp_path, monkeypatch):
-    monkeypatch.chdir(job := ship({"pkg/m.py": ""}))
-    assert "distributed_files=['pkg/table.csv']" in hint_for(open, job / "pkg/table.csv")
-    assert hint_for(open, tmp_path / "elsewhere.csv") is None
+def test_an_absolute_path_gets_a_hint_only_if_it_concerns_the_project(tmp_path, monkeypatch):
+    job, project = tmp_path / "job", tmp_path / "project"
+    monkeypatch.chdir(write_files(job / project.relative_to("/"), {"pkg/m.py": ""}))
+
+    def hint(path):
+        return hint_for(open, path, job_folder=str(job))
+
+    assert "distributed_files=['pkg/table.csv']" in hint(os.path.abspath("pkg/table.csv"))
+    assert "opens its copy as 'data/a.csv'" in hint(project / "data/a.csv")
+    assert hint(tmp_path / "far/away.csv") is None
     assert hint_for(int, "x") is None

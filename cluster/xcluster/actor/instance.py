@@ -13,7 +13,7 @@ from typing import Any
 
 from xcluster.actor.context import ActorContext
 from xcluster.code import registrations
-from xcluster.wire import exceptions, explain
+from xcluster.wire import definitions, exceptions, explain
 from xcluster.wire.frames import CALL, CONSTRUCT, ERROR, GET, PREPARE, RESULT, SET, Buffer
 from xcluster.wire.values import encode
 from xcluster.wire.wrapper import ClassWrapper
@@ -38,6 +38,7 @@ class Instance:
         self._on_constructed = on_constructed
         self._object: Any = None
         self._half_built: list[BaseException] = []
+        definitions.enter_actor(context.job_folder)
 
     def answer(self, kind: int, body: Buffer, buffers: Sequence[memoryview]) -> Answer:
         try:
@@ -101,7 +102,7 @@ class Instance:
             return None
         from xcluster.code.unpack import missing_file_hint
 
-        return missing_file_hint(error)
+        return missing_file_hint(error, self._context.job_folder)
 
 
 _event_loop: Any = None

@@ -50,7 +50,7 @@ class Handle:
         return self
 
     def __bool__(self) -> bool:
-        return len(self) > 0 if self._xcluster_interface.wait and hasattr(type(self), "__len__") else True  # type: ignore[arg-type]
+        return len(self) > 0 if self._xcluster_interface.wait and hasattr(type(self), "__len__") else True
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Handle) and other._xcluster_channel.actor_id == self._xcluster_channel.actor_id

@@ -6,16 +6,18 @@ import hashlib
 import os
 import sys
 import threading
+import types
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xcluster.client.session import Session
 from xcluster.code import registrations
 from xcluster.code.collect import Bundle, Collector
 from xcluster.env.usage import Usage
-from xcluster.errors import XClusterError
+from xcluster.errors import SerializationError, XClusterError
 from xcluster.rpc.v1 import control_pb2 as pb
-from xcluster.wire.values import Encoded, encode
+from xcluster.wire.explain import why_unpicklable
+from xcluster.wire.values import Encoded, encode, in_one_piece
 
 # Slow to import, and safe to fork after importing.
 PRELOADABLE = ("numpy", "scipy", "pandas", "torch", "gymnasium")
@@ -47,7 +49,7 @@ class Shipping:
         self._lock = threading.Lock()
 
     def ship(self, usage: Usage) -> Shipment:
-        records = registrations.capture(self.own_source)
+        records = registrations.capture(self.own_source, pack_registration)
         roots: tuple[str, ...] = ()
         with self._lock:
             if self._upload:
@@ -76,6 +78,17 @@ class Shipping:
             for batch in _batches((sha, manifest if sha == code else bundle.read(sha)) for sha in missing):
                 self._session.request(pb.ClientMessage(upload=batch))
         raise XClusterError("the master keeps losing the job's files; see its log")
+
+
+def pack_registration(fields: dict[str, Any]) -> tuple[bytes, list[str]]:
+    try:
+        encoded = encode(fields)
+    except Exception as error:
+        raise SerializationError(why_unpicklable(fields, error)) from None
+    homes = (
+        getattr(d, "__name__" if isinstance(d, types.ModuleType) else "__module__", 0) for d in encoded[2].values()
+    )
+    return in_one_piece(encoded), [home for home in homes if isinstance(home, str)]
 
 
 def _batches(files: Iterable[tuple[str, bytes]]) -> Iterator[pb.Blobs]:

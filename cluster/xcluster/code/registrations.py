@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import pickle
 import re
 import sys
@@ -19,6 +18,7 @@ from xcluster.errors import SerializationError
 
 _REGISTRY_MODULE = "gymnasium.envs.registration"
 _ENTRY_POINTS = ("entry_point", "vector_entry_point")
+_PARSE_TRIES = 5  # Before Python 3.12.5, a parse can fail if another thread parses at the same time.
 _DEFAULTS: dict[str, Any] = {"max_episode_steps": None, "reward_threshold": None, "kwargs": {}}
 
 
@@ -31,10 +31,14 @@ class Registration(NamedTuple):
     problem: str = ""
 
 
-def capture(own_source: Callable[[str], Path | None]) -> list[Registration]:
+# Gives a value's pickle and the modules that it names, or raises SerializationError with the path to what fails.
+Pack = Callable[[dict[str, Any]], tuple[bytes, Iterable[str]]]
+
+
+def capture(own_source: Callable[[str], Path | None], pack: Pack) -> list[Registration]:
     """Every registration but gymnasium's own. Those of other packages count: the script may be what imports them."""
     registry = getattr(sys.modules.get(_REGISTRY_MODULE), "registry", {})
-    return [_record(spec, own_source) for spec in list(registry.values()) if not _is_built_in(spec)]
+    return [_record(spec, own_source, pack) for spec in list(registry.values()) if not _is_built_in(spec)]
 
 
 def _is_built_in(spec: Any) -> bool:
@@ -50,10 +54,11 @@ def _built_in_arguments() -> dict[str, dict[str, Any]]:
     """The literal arguments of gymnasium's own register() calls. The registry doesn't say who added what."""
     import ast
 
-    try:
-        tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return {}
+    tree = ast.Module([], [])
+    for _ in range(_PARSE_TRIES):
+        with contextlib.suppress(OSError, SyntaxError, ValueError, SystemError):
+            tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
+            break
     calls = {}
     for node in tree.body:
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -65,51 +70,20 @@ def _built_in_arguments() -> dict[str, dict[str, Any]]:
     return calls
 
 
-def _record(spec: Any, own_source: Callable[[str], Path | None]) -> Registration:
+def _record(spec: Any, own_source: Callable[[str], Path | None], pack: Pack) -> Registration:
     fields = dict(vars(spec))
     modules = {wrapper.entry_point.partition(":")[0] for wrapper in fields.get("additional_wrappers", ())}
+    for key in _ENTRY_POINTS:
+        if isinstance(fields.get(key), str):
+            module, _, name = fields[key].partition(":")
+            modules.add(module)
+            if module == "__main__":  # An actor has another __main__, so the object itself must go.
+                fields[key] = getattr(sys.modules[module], name, fields[key])
     try:
-        for key in _ENTRY_POINTS:
-            if isinstance(fields.get(key), str):
-                module, _, name = fields[key].partition(":")
-                modules.add(module)
-                if module == "__main__":  # An actor has another __main__, so the object itself must go.
-                    fields[key] = getattr(sys.modules[module], name)
-        stream = io.BytesIO()
-        _noting_pickler()(stream, modules).dump(fields)
-    except Exception as error:
-        return Registration(spec.id, (), b"", f"{_culprit(fields)}: {error}")
-    return Registration(spec.id, tuple(sorted(filter(own_source, modules))), stream.getvalue())
-
-
-def _culprit(fields: dict[str, Any]) -> str:
-    import cloudpickle
-
-    for name, value in [*((f"kwargs[{key!r}]", item) for key, item in fields["kwargs"].items()), *fields.items()]:
-        try:
-            cloudpickle.dumps(value)
-        except Exception:
-            return name
-    return "entry_point"
-
-
-@functools.cache
-def _noting_pickler() -> Any:
-    import cloudpickle
-
-    class NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def __init__(self, stream: io.BytesIO, modules: set[str]) -> None:
-            super().__init__(stream)
-            self._modules = modules
-
-        def reducer_override(self, value: object) -> Any:
-            if isinstance(value, types.ModuleType):
-                self._modules.add(value.__name__)
-            elif isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
-                self._modules.add(value.__module__)
-            return super().reducer_override(value)
-
-    return NotingPickler
+        pickled, named = pack(fields)
+    except SerializationError as error:
+        return Registration(spec.id, (), b"", str(error))
+    return Registration(spec.id, tuple(sorted(filter(own_source, modules.union(named)))), pickled)
 
 
 def restore(records: Iterable[Registration]) -> None:
@@ -170,8 +144,7 @@ def _register(records: list[Registration]) -> None:
 def _load(record: Registration) -> dict[str, Any]:
     if record.problem:
         raise SerializationError(
-            f"the gymnasium environment {record.id!r} is registered in the driver, but the registration cannot be "
-            f"pickled, at {record.problem}. Register it in a module that the actor imports, or build that value "
-            "in the environment's constructor."
+            f"the gymnasium environment {record.id!r} is registered in the driver, but {record.problem}. "
+            "Build that value in the environment's constructor, or register it in a module that the actor imports."
         )
     return dict(pickle.loads(record.fields))

@@ -102,33 +102,41 @@ def written_files(folder: Path) -> list[str]:
     return sorted(written)
 
 
-def missing_file_hint(error: BaseException) -> str | None:
+def missing_file_hint(error: BaseException, job_folder: str = "") -> str | None:
     """How to ship the file that this error, or one of its causes, did not find."""
     cause: BaseException | None = error
     for _ in range(10):
         if cause is None:
             break
-        if isinstance(cause, FileNotFoundError) and (name := _shippable_name(cause)):
-            return (
-                f"{name!r} is not among the files that travelled with the job. If the driver has it, include it with "
-                f"xcluster.connect(..., distributed_files=[{name!r}]); a file named in full travels even if ignored."
-            )
+        if isinstance(cause, FileNotFoundError) and (path := _missing_path(cause)):
+            with contextlib.suppress(OSError, ValueError):
+                return _hint(path, job_folder)
         cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
     return None
 
 
-def _shippable_name(error: FileNotFoundError) -> str | None:
+def _missing_path(error: FileNotFoundError) -> str | None:
     name = error.filename
     if name is None and error.args and isinstance(error.args[-1], str):
         # numpy, and libraries written in other languages, name the file only in the message.
         found = re.fullmatch(r"(.+) not found\.|No such file[^:]*: ['\"]?(.+?)['\"]?", error.args[-1])
         name = found and (found[1] or found[2])
-    if not isinstance(name, str | bytes | os.PathLike):
-        return None
-    path = os.fsdecode(name)
-    if not os.path.isabs(path):
-        return path
-    with contextlib.suppress(OSError):  # A path built from a shipped module's __file__ is absolute.
-        if any((parent / _RECORD).exists() for parent in Path(path).parents):
-            return os.path.relpath(path)
-    return None
+    return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
+
+
+def _hint(path: str, job_folder: str) -> str | None:
+    problem = f"{path!r} is not among the files that travelled with the job."
+    if os.path.isabs(path):
+        if not job_folder:
+            return None
+        if Path(path).is_relative_to(job_folder):  # Built from a shipped module's __file__.
+            path = os.path.relpath(path)
+        elif os.path.isdir(os.path.dirname(job_folder + path)) or Path(job_folder + path).is_relative_to(Path.cwd()):
+            absolute, path = path, os.path.relpath(job_folder + path)
+            problem = f"{absolute!r} is a path on the driver's disk; an actor opens its copy as {path!r}."
+        else:
+            return None
+    return (
+        f"{problem} If the driver has the file, include it with xcluster.connect(..., distributed_files=[{path!r}]); "
+        "a file named in full travels even if it is ignored."
+    )

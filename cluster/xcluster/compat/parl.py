@@ -75,9 +75,10 @@ def connect(master_address: str, distributed_files: list[str] = []) -> None:  # 
         for pattern in distributed_files:
             relative = isinstance(pattern, str | os.PathLike) and not os.path.isabs(pattern)
             _require(relative, f"distributed_files must hold relative paths, not {pattern!r}")
-        if xcluster.is_connected():  # A forked child drops what it inherited.
+        if _address is not None:  # A forked child drops what it inherited.
             xcluster.disconnect()
-        _wait_for_master(master_address, [*distributed_files, *_beside_script()])
+        if not xcluster.is_connected():  # A process that only tries the job's imports on a worker already is.
+            _wait_for_master(master_address, [*distributed_files, *_beside_script()])
         _address, _connected_pid = master_address, os.getpid()
 
 
@@ -145,7 +146,7 @@ class _RemoteClass:
 
     def __reduce__(self) -> tuple[Any, ...]:
         module, names = sys.modules.get(self._original.__module__), self._original.__qualname__.split(".")
-        found = functools.reduce(lambda home, name: getattr(home, name, None), names, module)
+        found: object = functools.reduce(lambda home, name: getattr(home, name, None), names, module)
         if found is self and module is not sys.modules["__main__"]:
             return _host.plain_class, (module, *names)
         return _host.plain_class, (self._original,)

@@ -18,8 +18,11 @@ _warned_of_missing_gpu = False
 
 def reduce(obj: Any) -> Any:
     """A `__reduce__` value for an array or tensor, else NotImplemented. Never imports either library."""
-    if (numpy := sys.modules.get("numpy")) and type(obj) is getattr(numpy, "ndarray", None):
-        return _reduce_array(obj)
+    if (numpy := sys.modules.get("numpy")) and isinstance(obj, getattr(numpy, "ndarray", ())):
+        if type(obj) is numpy.ndarray:
+            return _reduce_array(obj)
+        # Other subclasses have state of their own, and numpy's pickle of them is writable too.
+        return _reduce_array(numpy.asarray(obj)) if type(obj) is numpy.memmap else NotImplemented
     if (torch := sys.modules.get("torch")) and isinstance(obj, getattr(torch, "Tensor", ())):
         return _reduce_tensor(obj, torch)
     return NotImplemented
@@ -60,7 +63,7 @@ def _reduce_tensor(tensor: Any, torch: Any) -> Any:
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
     dense = plain and tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_nested
     if not dense:
-        if plain and tensor.device.type != "cpu":
+        if tensor.device.type not in ("cpu", "meta") and (plain or not isinstance(tensor, torch.nn.Parameter)):
             return _to_device, (tensor.detach().cpu(), str(tensor.device))
         return NotImplemented
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().reshape(-1)

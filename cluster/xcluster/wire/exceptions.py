@@ -13,11 +13,9 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from xcluster.errors import RemoteError
 from xcluster.wire.explain import type_name
-from xcluster.wire.values import encode
+from xcluster.wire.values import encode, in_one_piece
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'(?m)^  File "(.+)", line (\d+), in .+\n(?!    )')
 
@@ -56,8 +54,7 @@ def _text(render: Any, value: object) -> str:
 
 def _piece(value: object) -> tuple[bytes, str]:
     try:
-        body, buffers, _ = encode(value)
-        data = cloudpickle.dumps(value) if buffers else body
+        data = in_one_piece(encode(value))
     except Exception:
         data = b""
     return data, _text(repr, value)[:1000]

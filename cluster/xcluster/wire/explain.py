@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import pickle
+import time
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -14,7 +16,7 @@ from xcluster.wire.frames import Buffer
 from xcluster.wire.values import encode
 
 _MAX_DEPTH = 40
-_MAX_TRIES = 20_000
+_MAX_SECONDS = 5.0
 
 
 def serialization_error(
@@ -32,7 +34,8 @@ def why_unpicklable(named_values: Mapping[str, object], error: BaseException) ->
         for name, value in named_values.items():
             if found := search.culprit(name, value, 0):
                 path, culprit = found
-                return f"{path} is a {type_name(type(culprit))}, which cannot be pickled ({error})"
+                kind = "" if culprit is None else f" is a {type_name(type(culprit))}, which"
+                return f"{path}{kind} cannot be pickled ({error})"
     return f"{type(error).__name__}: {error}"
 
 
@@ -42,19 +45,19 @@ def type_name(cls: type) -> str:
 
 class _Search:
     def __init__(self) -> None:
-        self._seen: dict[int, object] = {}
+        self._failed: dict[int, object] = {}
+        self._deadline = time.monotonic() + _MAX_SECONDS
 
     def culprit(self, path: str, value: object, depth: int) -> tuple[str, object] | None:
-        if id(value) in self._seen or len(self._seen) > _MAX_TRIES or type(value) in (int, float, str, bytes):
+        if id(value) in self._failed or type(value) in (int, float, str, bytes) or not _fails(value):
             return None
-        self._seen[id(value)] = value
-        with contextlib.suppress(Exception):
-            encode(value)
-            return None
+        self._failed[id(value)] = value
         leads_back = False
         with contextlib.suppress(Exception):
             for step, child in _children(value) if depth < _MAX_DEPTH else ():
-                leads_back |= id(child) in self._seen and _fails(child)
+                if time.monotonic() > self._deadline:
+                    return f"something in {path}", None
+                leads_back |= id(child) in self._failed
                 if found := self.culprit(path + step, child, depth + 1):
                     return found
         # A value that fails only through a cycle is not the cause.
@@ -74,6 +77,10 @@ def _children(value: Any) -> Iterator[tuple[str, object]]:
         for key, item in value.items():
             yield f"[{key!r}]", item
             yield ".<key>", key
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        yield from ((f".{name}", item) for name, item in zip(value._fields, value, strict=True))
+    elif isinstance(value, functools.partial):
+        yield from ((f".{name}", getattr(value, name)) for name in ("func", "args", "keywords"))
     elif isinstance(value, (list, tuple, set, frozenset)):
         yield from ((f"[{index}]", item) for index, item in enumerate(value))
     elif isinstance(value, types.FunctionType):
@@ -114,7 +121,8 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 def _instance_parts(value: Any) -> Iterator[tuple[str, object]]:
     """What pickle itself would save, so that `__getstate__` is respected. Raises if the value itself refuses."""
-    _, arguments, state, items, pairs, *_ = (*value.__reduce_ex__(5), None, None, None)
+    reduced: list[Any] = [*value.__reduce_ex__(5), None, None, None]
+    arguments, state, items, pairs = reduced[1:5]
     yield f" -> class {type(value).__name__}", type(value)
     for group in state if isinstance(state, tuple) else (state,):
         if isinstance(group, dict):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
-import sys
 import types
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 
 from xcluster.errors import SerializationError
 from xcluster.wire import arrays
+from xcluster.wire.definitions import code_from_file, reduce_class, reduce_function
 from xcluster.wire.frames import MAX_FRAME_BYTES, Buffer
-from xcluster.wire.wrapper import ClassWrapper
 
 # The classes, functions and modules that a pickle refers to. A function's key is its code, which closures share.
 Definitions = Mapping[object, object]
@@ -23,36 +20,6 @@ Encoded = tuple[bytes, Sequence[Buffer], Definitions]
 
 _NONE: Definitions = types.MappingProxyType({})
 _MIN_OUT_OF_BAND_BYTES = arrays.MIN_OUT_OF_BAND_BYTES
-
-# Classes that travel by value and already have their body in this process.
-_settled_classes: weakref.WeakSet[type] = weakref.WeakSet()
-
-
-def _find(module: str, qualname: str) -> Any:
-    found: Any = importlib.import_module(module)
-    for name in qualname.split("."):
-        found = getattr(found, name, None)
-    return found
-
-
-def _wrapped_class(module: str, qualname: str) -> Any:
-    found = _find(module, qualname)
-    if found is None:
-        raise AttributeError(f"module {module!r} has no class {qualname!r}")
-    return found.__wrapped__ if isinstance(found, ClassWrapper) else found
-
-
-def _settle_class(cls: type, state: tuple[Callable[[type, Any], object], Any]) -> None:
-    """The first definition stays. cloudpickle would replace its methods with copies that have other globals."""
-    if cls not in _settled_classes:
-        _settled_classes.add(cls)
-        set_state, body = state
-        set_state(cls, body)
-
-
-def _code_from_file(filename: str, make: Callable[..., types.CodeType], arguments: Any) -> types.CodeType:
-    """cloudpickle leaves out the file's name, which a traceback needs."""
-    return make(*arguments).replace(co_filename=filename)
 
 
 class _Sink:
@@ -80,30 +47,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is types.FunctionType:
             self.definitions[obj.__code__] = obj
-        elif issubclass(kind, type):
+            return reduce_function(super().reducer_override(obj))
+        if issubclass(kind, type):
             self.definitions[obj] = obj
-            return self._reduce_class(obj)
-        elif issubclass(kind, types.ModuleType):
+            return reduce_class(obj, super().reducer_override(obj))
+        if issubclass(kind, types.ModuleType):
             self.definitions[obj] = obj
-        elif kind is types.CodeType:
-            return _code_from_file, (obj.co_filename, *self.dispatch_table[kind](obj))
-        else:
-            self.definitions[kind] = kind
-            return arrays.reduce(obj)
-        return super().reducer_override(obj)
-
-    def _reduce_class(self, cls: type) -> Any:
-        reduced = super().reducer_override(cls)
-        if reduced is NotImplemented or len(reduced) != 6:
-            return reduced
-        module, name = cls.__module__, cls.__qualname__
-        if module != "__main__" and module in sys.modules:
-            found = _find(module, name)
-            if isinstance(found, ClassWrapper) and found.__wrapped__ is cls:
-                return _wrapped_class, (module, name)
-        _settled_classes.add(cls)
-        make, arguments, state, _, _, set_state = reduced
-        return make, arguments, (set_state, state), None, None, _settle_class
+            return super().reducer_override(obj)
+        if kind is types.CodeType:
+            return code_from_file, (obj.co_filename, *self.dispatch_table[kind](obj))
+        self.definitions[kind] = kind
+        return arrays.reduce(obj)
 
 
 _idle_picklers: list[_Pickler] = []
@@ -137,6 +91,19 @@ def encode(value: object) -> Encoded:
 
 def decode(body: Buffer, buffers: Sequence[Buffer]) -> Any:
     return pickle.loads(body, buffers=buffers)
+
+
+class _Packed:
+    def __init__(self, encoded: Encoded) -> None:
+        self._encoded = encoded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return decode, (self._encoded[0], [bytearray(buffer) for buffer in self._encoded[1]])
+
+
+def in_one_piece(encoded: Encoded) -> bytes:
+    """A pickle that `pickle.loads` can load by itself."""
+    return pickle.dumps(_Packed(encoded), 5) if encoded[1] else encoded[0]
 
 
 def detached(encoded: Encoded) -> Encoded:

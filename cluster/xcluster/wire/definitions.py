@@ -1,0 +1,120 @@
+"""Classes and functions that travel by value, as those of a script or a notebook do, and how they settle in."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
+
+from xcluster.wire.wrapper import ClassWrapper
+
+# cloudpickle's function that fills in a definition, and what it fills it with.
+Body = tuple[Callable[[Any, Any], object], Any]
+
+# Each class that has its body here. For one that came from elsewhere, its data attributes as they last arrived.
+_classes: weakref.WeakKeyDictionary[type, dict[str, bytes] | None] = weakref.WeakKeyDictionary()
+_job_folder: str | None = None
+
+
+def enter_actor(job_folder: str) -> None:
+    """From now on, definitions from the driver's script are treated as this process's own."""
+    global _job_folder
+    _job_folder = job_folder
+
+
+def reduce_class(cls: type, by_cloudpickle: Any) -> Any:
+    if by_cloudpickle is NotImplemented or len(by_cloudpickle) != 6:
+        return by_cloudpickle
+    module, name = cls.__module__, cls.__qualname__
+    if module != "__main__" and module in sys.modules:
+        found = _find(module, name)
+        if isinstance(found, ClassWrapper) and found.__wrapped__ is cls:
+            return _wrapped_class, (module, name)
+    _classes.setdefault(cls, None)
+    make, arguments, state, _, _, set_state = by_cloudpickle
+    return make, arguments, (set_state, state), None, None, _settle_class
+
+
+def reduce_function(by_cloudpickle: Any) -> Any:
+    if by_cloudpickle is NotImplemented:
+        return by_cloudpickle
+    make, arguments, state, _, _, set_state = by_cloudpickle
+    return make, arguments, (set_state, state), None, None, _settle_function
+
+
+def code_from_file(filename: str, make: Callable[..., types.CodeType], arguments: Any) -> types.CodeType:
+    """cloudpickle leaves out the file's name, which a traceback needs."""
+    return make(*arguments).replace(co_filename=filename)
+
+
+def _find(module: str, qualname: str) -> Any:
+    found: Any = importlib.import_module(module)
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _wrapped_class(module: str, qualname: str) -> Any:
+    found = _find(module, qualname)
+    if found is None:
+        raise AttributeError(f"module {module!r} has no class {qualname!r}")
+    return found.__wrapped__ if isinstance(found, ClassWrapper) else found
+
+
+def _settle_class(cls: type, body: Body) -> None:
+    """The first methods stay, since later copies have other globals. Data follows where the sender changed it."""
+    set_state, state = body
+    if cls not in _classes:
+        _classes[cls] = _data_attributes(state[0])
+        set_state(cls, state)
+        _publish(cls)
+    elif (before := _classes[cls]) is not None:
+        now = _classes[cls] = _data_attributes(state[0])
+        for name, pickled in now.items():
+            if pickled != before.get(name):
+                with contextlib.suppress(AttributeError):  # An enum's members are fixed.
+                    setattr(cls, name, state[0][name])
+
+
+def _data_attributes(attributes: dict[str, object]) -> dict[str, bytes]:
+    pickled = {}
+    for name, value in attributes.items():
+        if not name.startswith("_") and type(value) in _DATA_TYPES:
+            with contextlib.suppress(Exception):
+                pickled[name] = pickle.dumps(value, 2)
+    return pickled
+
+
+_DATA_TYPES = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
+
+
+def _settle_function(function: types.FunctionType, body: Body) -> None:
+    set_state, state = body
+    set_state(function, state)
+    _publish(function)
+    if _job_folder:
+        namespace = function.__globals__
+        for name, value in namespace.items():
+            if isinstance(value, PurePath) or (name == "__file__" and isinstance(value, str)):
+                namespace[name] = _shipped_path(value, _job_folder)
+
+
+def _shipped_path(path: Any, job_folder: str) -> Any:
+    """A path on the driver's disk leads to the job's copy, on a worker that has nothing else there."""
+    copy = job_folder + os.fspath(path)
+    if os.path.isabs(path) and not os.path.exists(path) and os.path.exists(copy):
+        return type(path)(copy)
+    return path
+
+
+def _publish(definition: Any) -> None:
+    """Plain pickle looks definitions up by name, and torch.save and multiprocessing use it."""
+    if _job_folder is not None and definition.__module__ == "__main__" and definition.__qualname__.isidentifier():
+        setattr(sys.modules["__main__"], definition.__qualname__, definition)

@@ -1,0 +1,29 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def run(request, blind):
+    project = blind.project({})
+    shutil.copytree(EXAMPLES, project.folder / "examples")
+    if request.param == "embedded":
+        project.variables = {}
+    return lambda name: project.python(f"examples/{name}").stdout
+
+
+def test_hello_world(run):
+    assert re.fullmatch(r"Hello, world, from process (\d+)\nGoodbye, world, from process \1\n", run("hello_world.py"))
+
+
+def test_custom_environment(run):
+    pytest.importorskip("gymnasium")
+    assert run("custom_environment/evaluate.py").endswith("100% of the time: mean return -8.0\n")
+
+
+def test_parameter_server(run):
+    assert run("parameter_server.py") == "weights after 400 updates: [2.0, -3.0, 0.5]\n"
