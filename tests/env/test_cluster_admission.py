@@ -50,7 +50,7 @@ def test_a_refusal_names_both_sides_and_its_fix_gets_the_worker_in(tmp_path):
         variables = {**tool_variables(tmp_path / "wheels"), "UV_NO_CACHE": "1"}
         subprocess.run(finding["fix"], shell=True, check=True, env=variables)
         # Not activated: another `python` comes first on PATH, yet the actor runs under the one that was checked.
-        cluster.add_worker(python=worker.python, env=tool_variables())
+        cluster.add_worker(python=worker.python, env={"PATH": tool_variables()["PATH"]})
         done = cluster.run(ASK_LAB.format(60), python=master.python)
         assert (done.stdout.strip(), done.stderr) == ("2.0", "")
 

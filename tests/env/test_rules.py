@@ -103,6 +103,15 @@ def test_the_same_versions_from_conda_have_no_finding():
     assert summary(admit(side("worker a", top={"installer": "conda"}, **conda), policy="strict")) == (True, [])
 
 
+def test_other_source_warns_for_a_core_package_and_is_a_note_for_another():
+    def checkouts(name):
+        fields = {"version": "1.2.0", "origin": "editable", "url": "/srv/src", "source": name}
+        return side(name, gymnasium=fields, lab=fields)
+
+    found = summary(admit(checkouts("worker a"), checkouts("the master")))
+    assert found == (True, [("warning", "other-source", "gymnasium"), ("note", "other-source", "lab")])
+
+
 def test_a_broken_optional_serializer_refuses_only_where_the_master_s_works():
     broken = side("worker a", pyarrow="14.0", top={"serializers": {"cloudpickle": "", "numpy": "", "pyarrow": "boom"}})
     assert not admit(broken, side("the master", pyarrow="14.0")).ok

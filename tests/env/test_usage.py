@@ -1,10 +1,13 @@
+import gc
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.venvs import write_files
-from xcluster.env.scan import Call, Use
-from xcluster.env.usage import MAX_SOURCE_BYTES, find_usage, script_usage
+from xcluster.env.scan import Call, Use, parse
+from xcluster.env.usage import MAX_SOURCE_BYTES, find_usage, modules_usage, script_usage
 from xcluster.errors import InputError
 
 
@@ -67,6 +70,27 @@ def test_own_modules_are_followed_but_not_into_code_that_nothing_names(tmp_path)
     assert "matplotlib" in usage.modules and "fire" not in usage.modules
 
 
+def test_a_module_run_by_name_is_followed_into_its_main_block(tmp_path):
+    main = "from . import core\nif __name__ == '__main__':\n    import fire"
+    write_files(tmp_path / "src/lab", {"__init__.py": "", "__main__.py": main, "core.py": "import numpy"})
+    usage = modules_usage(["lab"], [tmp_path / "src"])
+    assert (usage.own, usage.eager - usage.own) == ({"lab", "lab.core"}, {"fire", "numpy"})
+    write_files(tmp_path, {"run.py": "import lab.core"})
+    assert "numpy" in script_usage(tmp_path / "run.py", [tmp_path / "src"]).eager
+
+
+def test_many_threads_can_read_code_at_once():
+    def switch(phase, info):
+        time.sleep(0.0005)  # As a finalizer does, let another thread in while a tree is being built.
+
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert {len(tree.body) for tree in pool.map(parse, ["x = [f(a.b, c=(1, 2))]\n" * 200] * 12)} == {200}
+    finally:
+        gc.callbacks.remove(switch)
+
+
 def test_a_lookup_by_computed_name_may_reach_anything(tmp_path):
     usage = usage_of(tmp_path, "import tools; getattr(tools, input())()", tools="def plot():\n    import matplotlib")
     assert usage.lazy == {"matplotlib"}
@@ -105,6 +129,18 @@ def test_a_class_without_source_is_read_from_its_bytecode():
     assert {"numpy.linalg.norm", "scipy.special.softmax", "yaml.nodes.Node"} <= {use.name for use in usage.names}
     assert usage == find_usage([scope["Job"]], lambda module: None)
     assert len({usage, find_usage([scope["Job"]], lambda module: None)}) == 1
+
+
+def test_a_proxy_among_a_function_s_globals_is_not_asked_anything():
+    class Proxy:
+        def __call__(self): ...
+
+        def __getattr__(self, name):
+            raise RuntimeError(f"a remote call for {name}")
+
+    scope = {"__name__": "__main__", "handle": Proxy()}
+    exec("def work():\n    import lab\n    return handle()", scope)
+    assert find_usage([scope["work"]], lambda module: None).lazy == {"lab"}
 
 
 def test_a_module_that_an_extension_keeps_only_in_memory_is_no_import():

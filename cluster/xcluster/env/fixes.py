@@ -74,6 +74,7 @@ def repair(target: Snapshot, package: Package) -> str:
     leftovers = package.problems.get("duplicate-metadata", "").splitlines()
     if "corrupt-metadata" in package.problems:
         leftovers.append(package.metadata)  # Installers stop at metadata that they cannot read.
+    leftovers = [path for path in leftovers if path.endswith((".dist-info", ".egg-info"))]
     command = _obtain(target, package, target, True)
     return f"{shlex.join(['rm', '-r', '--', *leftovers])} && {command}" if leftovers else command
 

@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-CACHE_FORMAT = 2
+CACHE_FORMAT = 3
 MAX_METADATA_BYTES = 32 << 20
 MAX_TREE_FILES = 20_000
 MAX_LOOSE_MODULES = 2_000
@@ -46,7 +46,7 @@ SOURCE_SUFFIXES = (
     ".npz",
 )
 BINARY = re.compile(r"\.(so(\.[\d.]+)?|pyd|dylib|dll)$")
-VERSION_FILES = ("__init__.py", "version.py", "_version.py", "__version__.py", "__about__.py")
+VERSION_FILES = ("__init__.py", "version.py", "_version.py", "__version__.py", "__about__.py", "_version_meson.py")
 # Written by the build, so they differ between honest builds of one release.
 GENERATED = ("__config__.py", "_distributor_init.py", "version.py", "_version.py", "_build_config.py")
 TEST_FOLDERS = frozenset({"tests", "test", "__pycache__"})

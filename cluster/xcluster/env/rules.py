@@ -85,9 +85,8 @@ def judge_health(side: Side, settings: Settings) -> Verdict:
 
     findings = [_failed_serializer("error", name, side, side) for name, why in side.snapshot.serializers.items() if why]
     for name, package in side.snapshot.packages.items():
-        core = name in settings.core
-        findings += package_problems(package, side, "warning" if core else "note", "error" if core else "note")
-        findings += unmet_requirements(package, side, "warning" if core else "note")
+        findings += package_problems(package, side, "warning", "error" if name in settings.core else "warning")
+        findings += unmet_requirements(package, side, "warning")
     return apply_policy(findings, settings)
 
 
@@ -164,6 +163,7 @@ def _failed_serializer(severity: Severity, name: str, reference: Side, side: Sid
 
 def _compare_core(wanted: Package, reference: Side, candidate: Side) -> Iterator[Finding]:
     name, present = wanted.name, candidate.snapshot.packages.get(wanted.name)
+    yield from _compare_source(wanted, reference, candidate, "warning")
     if present and present.version == wanted.version and not present.problems:
         return
     values = reference.holds(name), candidate.holds(name)
@@ -193,6 +193,18 @@ def _compare_other(wanted: Package, reference: Side, candidate: Side) -> Iterato
     present = candidate.snapshot.packages.get(wanted.name)
     if present is None or distance(wanted.version, present.version) != "same":
         yield version_note(wanted, reference, candidate, "it matters only to a job that uses it, which is checked then")
+    else:
+        yield from _compare_source(wanted, reference, candidate, "note")
+
+
+def _compare_source(wanted: Package, reference: Side, candidate: Side, severity: Severity) -> Iterator[Finding]:
+    """Where both snapshots know the source: for checkouts, and for everything if they are deep."""
+    present = candidate.snapshot.packages.get(wanted.name)
+    if present and wanted.source and present.source not in ("", wanted.source) and wanted.version == present.version:
+        from xcluster.env.sources import compare
+
+        found = compare(wanted, present, reference, candidate, None)
+        yield from (finding._replace(severity=severity) for finding in found if finding.kind == "other-source")
 
 
 def version_note(wanted: Package, reference: Side, other: Side, why: str) -> Finding:
@@ -230,4 +242,4 @@ def package_problems(package: Package, side: Side, doubtful: Severity, broken: S
     if "corrupt-metadata" in problems:
         actual = f"{side.holds(name)}: {problems['corrupt-metadata']}"
         why = "its version is taken from the folder's name, and its requirements are unknown"
-        yield Finding("warning", "corrupt-metadata", name, whole, actual, why, fix)
+        yield Finding(doubtful, "corrupt-metadata", name, whole, actual, why, fix)

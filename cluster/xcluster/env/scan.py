@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 import dis
+import os
+import threading
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Literal, NamedTuple
@@ -17,6 +20,12 @@ _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 _SHIM_ERRORS = {*_IMPORT_ERRORS, "AttributeError", "TypeError"}
 _FEATURE_TESTS = {"hasattr", "getattr", "find_spec", "__version__", "version_info", "platform"}
 _REFLECTION = {"getattr", "globals", "vars", "eval", "exec", "getmembers", "__dict__"}
+
+_FILENAME = "<xcluster scan>"
+_parsing = threading.Lock()
+# A standing filter, because catch_warnings would also swallow what other threads raise meanwhile.
+warnings.filterwarnings("ignore", module=_FILENAME)
+os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
 
 
 class Import(NamedTuple):
@@ -48,6 +57,16 @@ class Scan:
     defined: set[str] = field(default_factory=set)  # Attributes and methods that this code provides itself.
     words: set[str] = field(default_factory=set)  # Every identifier and short string.
     reflective: bool = False  # It looks names up at run time, so anything may be reached.
+
+
+def parse(source: str | bytes) -> ast.Module:
+    """Without repeating Python's warnings about the source, and safely from any thread."""
+    # CPython 3.11 and 3.12 keep one recursion count for all threads that build a tree, and the lock holds only ours.
+    with _parsing:
+        for _ in range(5):
+            with suppress(SystemError):
+                return ast.parse(source, _FILENAME)
+        return ast.parse(source, _FILENAME)
 
 
 def scan_nodes(nodes: Iterable[ast.AST], mode: Mode, *, main: bool = False) -> Scan:

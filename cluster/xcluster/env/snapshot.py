@@ -81,7 +81,7 @@ class Snapshot:
 
     @cached_property
     def digest(self) -> str:
-        packages = [(p.name, p.version, p.location, p.stats, dict(p.problems)) for p in self.packages.values()]
+        packages = {p.name: (p.version, p.location, p.stats, dict(p.problems)) for p in self.packages.values()}
         own = self.protocol, self.xcluster_source
         return probe.short_hash([self.python, self.path, own, dict(self.serializers), packages])
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import hashlib
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from xcluster.env import fixes, probe
 from xcluster.env.rules import Side
+from xcluster.env.scan import parse
 from xcluster.env.snapshot import Package, cache_folder
 from xcluster.env.versions import distance
 from xcluster.errors import Finding
@@ -53,9 +53,7 @@ def _meaning(path: str) -> str:
         with open(path, "rb") as file:
             text = file.read().replace(b"\r\n", b"\n")
         if path.endswith(".py"):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                text = ast.dump(ast.parse(text)).encode()
+            text = ast.dump(parse(text)).encode()
     except (OSError, SyntaxError, ValueError, RecursionError):
         return f"unreadable {path}"
     return hashlib.sha256(text).hexdigest()[:16]
@@ -109,7 +107,7 @@ def compare(
         if not changed:
             return
     where = f" in {probe.some(changed)}" if changed else ""
-    why = f"the job uses {name}, whose code differs{where}, so it may compute something else without any error"
+    why = f"the code of {name} differs{where}, so a job that uses it may compute something else without any error"
     values = _located(ours, here), _located(theirs, there)
     yield Finding("warning", "other-source", name, *values, why, _source_fix(ours, theirs, here, there))
 

@@ -8,15 +8,14 @@ import importlib.util
 import linecache
 import os
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from xcluster.env.probe import signature
-from xcluster.env.scan import Mode, Scan, Use, nested_code, scan_bytecode, scan_nodes
+from xcluster.env.scan import Mode, Scan, Use, nested_code, parse, scan_bytecode, scan_nodes
 from xcluster.errors import InputError
 
 MAX_SOURCE_BYTES = 4 << 20
@@ -50,21 +49,28 @@ def find_usage(definitions: Iterable[object], own_source: OwnSource) -> Usage:
     return finder.finish()
 
 
-def script_usage(path: Path) -> Usage:
-    """From a script and the modules beside it, without running any of them."""
-    folder = path.resolve().parent
-
-    def own_source(module: str) -> Path | None:
-        base = folder.joinpath(*module.split("."))
-        return next((file for file in (base / "__init__.py", base.with_suffix(".py")) if os.path.isfile(file)), None)
-
-    finder = _Finder(own_source, strict=True)
-    tree = _parse(path)
-    try:
-        finder.add_scan(scan_nodes(tree.body, "eager", main=True), "eager", "")
-    except RecursionError:
-        raise InputError(f"{path}: an expression is nested too deeply to read") from None
+def script_usage(path: Path, roots: Sequence[Path] = ()) -> Usage:
+    """From a script and the modules beside it or in `roots`, without running any of them."""
+    finder = _Finder(functools.partial(_source_in, [path.resolve().parent, *roots]), strict=True)
+    finder.add_script(path, "")
     return finder.finish()
+
+
+def modules_usage(modules: Iterable[str], roots: Sequence[Path]) -> Usage:
+    """From modules that are run by name, as by `python -m`. Those in `roots` are the job's own."""
+    finder = _Finder(functools.partial(_source_in, roots), strict=True)
+    for module in modules:
+        path = _source_in(roots, f"{module}.__main__") or _source_in(roots, module)
+        finder.add_import(module, "eager")
+        if path:
+            finder.add_script(path, module if path.stem in ("__main__", "__init__") else module.rpartition(".")[0])
+    return finder.finish()
+
+
+def _source_in(roots: Sequence[Path], module: str) -> Path | None:
+    bases = (root.joinpath(*module.split(".")) for root in roots)
+    files = (file for base in bases for file in (base / "__init__.py", base.with_suffix(".py")))
+    return next(filter(os.path.isfile, files), None)
 
 
 class _Module(NamedTuple):
@@ -78,9 +84,7 @@ def _parse(path: Path) -> ast.Module:
             source = file.read(MAX_SOURCE_BYTES + 1)
         if len(source) > MAX_SOURCE_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB for a source file")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python reports an invalid escape when it runs the file.
-            return ast.parse(source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source)
+        return parse(source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except SyntaxError as error:
@@ -115,10 +119,7 @@ def _dormant(node: ast.stmt) -> str | None:
 
 @functools.lru_cache(maxsize=16)
 def _functions_in(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tree = ast.parse(source)
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    nodes = [node for node in ast.walk(parse(source)) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     return {(node.name, min(n.lineno for n in (node, *node.decorator_list))): node for node in nodes}
 
 
@@ -196,13 +197,20 @@ class _Finder:
         for name, value in values.items():
             if isinstance(value, ModuleType):
                 aliases[name] = value.__name__
-            elif callable(value) and (home := _home(value)):
+            # A proxy, such as an actor's handle, would run code to answer for its name.
+            elif callable(value) and not hasattr(type(value), "__getattr__") and (home := _home(value)):
                 aliases[name] = ".".join(home)
         module = function.__globals__.get("__name__", "__main__")
         if module == "__main__" or self.own_source(module) or module not in sys.modules:
             self.add_scan(scan, "eager", function.__globals__.get("__package__") or "", aliases)
         else:  # A library's closure: its insides are that library's business.
             self.add_import(module, "eager")
+
+    def add_script(self, path: Path, package: str) -> None:
+        try:
+            self.add_scan(scan_nodes(_parse(path).body, "eager", main=True), "eager", package)
+        except RecursionError:
+            raise InputError(f"{path}: an expression is nested too deeply to read") from None
 
     def add_scan(self, scan: Scan, mode: Mode, package: str, aliases: dict[str, str] | None = None) -> None:
         """`mode` is that of the import which leads to this code."""
@@ -238,8 +246,7 @@ class _Finder:
             return self.own_source(module)
         if not f"{module}.".startswith("xcluster.rl."):
             return None
-        base = Path(__file__).parents[2].joinpath(*module.split("."))
-        return next((file for file in (base / "__init__.py", base.with_suffix(".py")) if file.is_file()), None)
+        return _source_in([Path(__file__).parents[2]], module)
 
     def add_import(self, module: str, mode: Mode) -> None:
         if not all(part.isidentifier() for part in module.split(".")):
