@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def _read_token(path: Path) -> str:
     from xcluster.host.text import read_text
 
     if str(path) == "-":
-        text = click.get_text_stream("stdin").readline(_MAX_TOKEN_FILE_BYTES)
+        text = sys.stdin.readline(_MAX_TOKEN_FILE_BYTES)
     else:
         text = read_text(path, _MAX_TOKEN_FILE_BYTES)
     if not text.strip():

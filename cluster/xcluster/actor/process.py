@@ -74,7 +74,7 @@ def _redirect_output(stdout: int, stderr: int) -> None:
         setattr(sys, f"__{name}__", stream)
     with contextlib.suppress(ValueError):
         _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _LINE_BUFFERED, 0)
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)
 
 
 def _enter(settings: context.ActorContext) -> None:

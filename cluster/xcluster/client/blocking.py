@@ -15,6 +15,7 @@ from typing import Any
 from xcluster.actor import context
 from xcluster.client import exchange
 from xcluster.client.channel import Channel
+from xcluster.client.dial import is_from_socket
 from xcluster.errors import XClusterError
 from xcluster.wire.connection import Connection
 from xcluster.wire.frames import PREPARE, RESULT, Frame
@@ -44,7 +45,7 @@ class BlockingChannel(Channel):
                 try:
                     connection.send(kind, 0, request[0], request[1])
                 except OSError as error:
-                    if not _is_from_socket(error):
+                    if not is_from_socket(error):
                         raise
                     # The actor has not got all of it, so it cannot run twice.
                     connection = self._get_ready(None, name, request)
@@ -52,7 +53,7 @@ class BlockingChannel(Channel):
                 while not (answers := connection.receive()):
                     pass
             except BaseException as error:
-                if _is_from_socket(error):
+                if is_from_socket(error):
                     raise self._loss(error) from None
                 self._hang_up()
                 raise
@@ -62,7 +63,8 @@ class BlockingChannel(Channel):
             try:
                 return _loads(answer[2])
             except Exception:
-                pass  # the general way explains it
+                self._outcome(answer, name)  # explains a real failure
+                raise
         return self._outcome(answer, name)
 
     def call_and_wait(self, kind: int, name: str, args: Sequence[object] = ()) -> Any:
@@ -82,13 +84,6 @@ class BlockingChannel(Channel):
         if not self._cleared.issuperset(request[2]) and (preparation := self._clear(name, request)):
             self._outcome(exchange.round_trip(connection, PREPARE, preparation), name)
         return connection
-
-
-def _is_from_socket(error: BaseException) -> bool:
-    """A TimeoutError raised by the user's alarm handler is an OSError too, but has no errno."""
-    if isinstance(error, XClusterError) or not isinstance(error, OSError):
-        return False
-    return isinstance(error, ConnectionError) or error.errno is not None
 
 
 def _on_serving_thread() -> bool:

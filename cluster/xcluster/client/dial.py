@@ -10,7 +10,7 @@ from typing import Any
 
 from xcluster.client.session import Session
 from xcluster.client.view import ActorView, is_gone, is_over
-from xcluster.errors import ActorDiedError
+from xcluster.errors import ActorDiedError, XClusterError
 from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.wire import handshake, sockets
 from xcluster.wire.connection import Connection
@@ -39,6 +39,8 @@ class Dialler:
             try:
                 return update, self._dial(view, update, caller)
             except OSError as error:
+                if not is_from_socket(error):
+                    raise
                 patience = REACH_SECONDS if self._session.connected else CAUSE_SECONDS
                 deadline = deadline or time.monotonic() + patience
                 if update.detail and not update.restartable:
@@ -82,17 +84,27 @@ class Dialler:
         link = self._session.link
         try:
             return sockets.dial_locally(endpoint.socket), True
-        except OSError:
-            pass
+        except OSError as error:
+            if not is_from_socket(error):
+                raise
         if not endpoint.relayed and endpoint.worker not in self._blocked:
             where = (endpoint.data_host or link.address.host, endpoint.data_port)
+            began = time.monotonic()
             try:
                 return socket.create_connection(where, DIRECT_SECONDS), False
-            except TimeoutError:
-                self._blocked.add(endpoint.worker)
-            except OSError:
-                pass
+            except OSError as error:
+                if time.monotonic() - began >= DIRECT_SECONDS:
+                    self._blocked.add(endpoint.worker)
+                elif not is_from_socket(error):
+                    raise
         return link.open_relay(endpoint.worker), False
+
+
+def is_from_socket(error: BaseException) -> bool:
+    """A TimeoutError raised by the user's alarm handler is an OSError too, but has no errno."""
+    if isinstance(error, XClusterError) or not isinstance(error, OSError):
+        return False
+    return isinstance(error, ConnectionError) or error.errno is not None
 
 
 def died(name: str, update: pb.ActorUpdate) -> ActorDiedError:

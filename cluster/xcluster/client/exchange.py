@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xcluster.errors import SerializationError
 from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.wire import exceptions, explain
 from xcluster.wire.connection import Connection
@@ -26,7 +26,10 @@ def encode_request(what: str, target: object, args: Sequence[object], kwargs: Ma
 
 def unpicklable(
     what: str, target: object, args: Sequence[object], kwargs: Mapping[str, object], error: Exception
-) -> SerializationError:
+) -> Exception:
+    with contextlib.suppress(Exception):
+        encode((target, args, kwargs))
+        return error  # it came from a signal handler, such as a timeout's
     named = {f"args[{index}]": value for index, value in enumerate(args)} | dict(kwargs)
     if isinstance(target, type):
         named = {target.__name__: target} | named
@@ -42,6 +45,14 @@ def round_trip(connection: Connection, kind: int, request: Encoded) -> Frame:
     return frames[0]
 
 
+def _loads_now(frame: Frame) -> bool:
+    try:
+        pickle.loads(frame[2], buffers=frame[3])
+    except Exception:
+        return False
+    return True
+
+
 def outcome(frame: Frame, what: str, gate: Gate, endpoint: pb.Endpoint) -> Any:
     """Return the answer's value, or raise its error."""
     kind, _, body, buffers = frame
@@ -49,6 +60,8 @@ def outcome(frame: Frame, what: str, gate: Gate, endpoint: pb.Endpoint) -> Any:
         try:
             return pickle.loads(body, buffers=buffers)
         except Exception as error:
+            if _loads_now(frame):
+                raise  # it came from a signal handler
             reason = f"{type(error).__name__}: {error}"
         message = f"cannot load the result of {what}: {reason}"
         gate.blame_load_failure(message, reason, explain.modules_named(body, buffers), endpoint, on_worker=False)

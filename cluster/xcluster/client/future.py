@@ -3,30 +3,88 @@
 from __future__ import annotations
 
 import concurrent.futures
+import threading
 from collections.abc import Generator
 from typing import Any
 
+_RUNNING, _FINISHED = "RUNNING", "FINISHED"
+
+# The two are one class from Python 3.11 on.
+_Timeout = (
+    TimeoutError
+    if concurrent.futures.TimeoutError is TimeoutError
+    else type("TimeoutError", (concurrent.futures.TimeoutError, TimeoutError), {})
+)
+
 
 class Future(concurrent.futures.Future[Any]):
-    """A standard future that can also be awaited. The call is under way, so it cannot be cancelled."""
+    """A standard future that can also be awaited. The call is under way, so it cannot be cancelled.
 
-    def get(self, timeout: float | None = None) -> Any:
+    It keeps the base class's fields, which `wait` and `as_completed` read, but has plain locks in place of its
+    Condition. That one is slow to make, and Ctrl-C can leave it held, which would stop the handle's thread.
+    """
+
+    _condition: Any
+    _done_callbacks: list[Any]
+
+    def __init__(self) -> None:
+        self._condition = threading.RLock()
+        self._state = _RUNNING
+        self._result: Any = None
+        self._exception: BaseException | None = None
+        self._waiters = []
+        self._done_callbacks = []
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def result(self, timeout: float | None = None) -> Any:
         """The result. Raises the call's error, or TimeoutError, after which the call goes on."""
+        if self._state is not _FINISHED:
+            self._wait(timeout)
+        if self._exception is None:
+            return self._result
         try:
-            return self.result(timeout)
-        except concurrent.futures.TimeoutError as error:
-            if isinstance(error, TimeoutError) or self.done():
-                raise
-            raise _Timeout(f"no result after {timeout} s") from None
+            raise self._exception
+        finally:
+            del self  # the traceback would keep the future, and so itself, alive
+
+    get = result
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return self._exception
 
     def cancel(self) -> bool:
         return False
+
+    def set_result(self, result: Any) -> None:
+        self._finish(result, None)
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        self._finish(None, exception)
 
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 
         return asyncio.wrap_future(self).__await__()
 
+    def _wait(self, timeout: float | None) -> None:
+        if self._state is _FINISHED:
+            return
+        if timeout is None:
+            with self._unfinished:
+                return
+        if not self._unfinished.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
+            raise _Timeout(f"no result after {timeout:g} s")
+        self._unfinished.release()
 
-# The two are one class from Python 3.11 on.
-_Timeout = type("TimeoutError", tuple({concurrent.futures.TimeoutError: 0, TimeoutError: 0}), {})
+    def _finish(self, result: Any, exception: BaseException | None) -> None:
+        with self._condition:
+            if self._state is _FINISHED:
+                raise concurrent.futures.InvalidStateError("the call has already finished")
+            self._result, self._exception, self._state = result, exception, _FINISHED
+            for waiter in self._waiters:
+                (waiter.add_result if exception is None else waiter.add_exception)(self)
+        self._unfinished.release()
+        if self._done_callbacks:
+            self._invoke_callbacks()  # type: ignore[attr-defined]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import select
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from xcluster.client import exchange
@@ -33,12 +35,12 @@ _Pending = tuple[Future, str, int, object]
 class PipelinedChannel(Channel):
     def _reset(self) -> None:
         super()._reset()
-        self._room = threading.Condition(self._lock)
+        self._room: SimpleQueue[None] = SimpleQueue()  # wakes a caller that is held back
         self._inbox: deque[tuple[int, Encoded | Segment, _Pending]] = deque()
         self._pending: deque[_Pending] = deque()
         self._charged = 0  # written by callers
         self._refunded = 0  # written by the thread
-        self._blocked = 0
+        self._held_back = False
         self._sent = self._answered = 0
         self._waker: Waker | None = None
         self._thread: threading.Thread | None = None
@@ -100,13 +102,10 @@ class PipelinedChannel(Channel):
     def _wait_for_room(self, cost: int) -> None:
         if threading.current_thread() is self._thread:
             return
-        with self._room:
-            self._blocked += 1
-            try:
-                while self._charged - self._refunded + cost > MAX_QUEUED_BYTES and (self._inbox or self._pending):
-                    self._room.wait(0.1)
-            finally:
-                self._blocked -= 1
+        while self._charged - self._refunded + cost > MAX_QUEUED_BYTES and (self._inbox or self._pending):
+            self._held_back = True
+            with contextlib.suppress(Empty):
+                self._room.get(timeout=0.05)
 
     def _start(self, build: bool) -> None:
         self._waker = Waker()
@@ -213,9 +212,9 @@ class PipelinedChannel(Channel):
                 future.set_exception(error)
             else:
                 future.set_result(value)
-        if self._blocked:
-            with self._room:
-                self._room.notify_all()
+        if self._held_back:
+            self._held_back = False
+            self._room.put(None)
 
     def _take_all(self) -> list[_Pending]:
         with self._lock:

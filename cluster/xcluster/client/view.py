@@ -34,18 +34,22 @@ class ActorView:
         self.on_update: Callable[[], None] | None = None
         self._check_contact = check_contact
         self._last_ending = (-1, "")
-        self._changed = threading.Condition()
+        # A Condition is written in Python, and a signal handler's exception can leave its lock held.
+        self._lock = threading.RLock()
+        self._sleepers: set[threading.Lock] = set()
         self._sockets: weakref.WeakKeyDictionary[socket.socket, int] = weakref.WeakKeyDictionary()
 
     def learn(self, update: pb.ActorUpdate) -> None:
-        with self._changed:
+        with self._lock:
             if self.update.state == "dead":
                 return
             self.update = update
             if update.state in _OVER:
                 self._last_ending = (update.attempt.number, update.detail)
             self._break_connections()
-            self._changed.notify_all()
+            sleepers, self._sleepers = self._sleepers, set()
+        for sleeper in sleepers:
+            sleeper.release()
         if self.on_update:
             self.on_update()
 
@@ -58,25 +62,30 @@ class ActorView:
 
     def guard(self, sock: socket.socket, attempt: int) -> None:
         """Break this socket when that process ends: a frozen or cut-off machine never closes it."""
-        with self._changed:
+        with self._lock:
             self._sockets[sock] = attempt
             self._break_connections()
 
     def unguard(self, sock: socket.socket) -> None:
-        with self._changed:
+        with self._lock:
             self._sockets.pop(sock, None)
 
     def wait(self, ready: Callable[[pb.ActorUpdate], object], timeout: float | None = None) -> pb.ActorUpdate:
         """The latest update, once it is ready, the actor is gone, or the time is up."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        with self._changed:
-            while not ready(self.update) and self.update.state != "dead":
-                if (left := deadline - time.monotonic()) <= 0:
-                    break
-                if timeout is None:
-                    self._check_contact()
-                self._changed.wait(min(left, 1.0))
-            return self.update
+        while True:
+            sleeper = threading.Lock()
+            sleeper.acquire()
+            with self._lock:
+                update, left = self.update, deadline - time.monotonic()
+                if ready(update) or update.state == "dead" or left <= 0:
+                    return update
+                self._sleepers.add(sleeper)
+            sleeper.acquire(timeout=min(left, 1.0))
+            with self._lock:
+                self._sleepers.discard(sleeper)
+            if timeout is None and self.update is update:
+                self._check_contact()
 
     def _break_connections(self) -> None:
         for sock, attempt in list(self._sockets.items()):

@@ -28,7 +28,7 @@ class Child:
             command = [python, *command[-2:]]
         self._log = log
         with contextlib.ExitStack() as stack:
-            stderr = log and os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            stderr = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600) if log else None
             if stderr is not None:
                 stack.callback(os.close, stderr)
             pipe = subprocess.PIPE

@@ -45,7 +45,7 @@ class LocalCluster:
         report = self._child.report()
         self.address, self._token, self._port = report["address"], report["token"], report["port"]
         _open[self._port] = self
-        return self.address
+        return str(self.address)
 
     def close(self) -> None:
         """End the cluster and its actors. Harmless if it has ended."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xcluster.errors import Finding
@@ -138,7 +138,7 @@ class Admit(NamedTuple):
     """The answer to WorkerJoined: the attempts that the worker must end before it is used."""
 
     worker: str
-    leftovers: Mapping[str, int]
+    leftovers: Sequence[tuple[str, int]]
 
 
 class StartActor(NamedTuple):

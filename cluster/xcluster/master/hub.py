@@ -87,14 +87,14 @@ class Hub:
         match command:
             case ev.Tell(client, actor) if client in self.clients:
                 self.to_client(client, pb.ClientEvent(actor=self._update(actor)))
-            case ev.StartActor(actor) if actor.state == "starting":
+            case ev.StartActor(actor):
                 self._start(actor)
             case ev.StopActor(worker, actor_id, attempt, grace):
                 stop = pb.StopActor(attempt=pb.Attempt(actor=actor_id, number=attempt), grace_seconds=grace)
                 self.to_worker(worker, pb.WorkerCommand(stop=stop))
             case ev.Admit(worker, leftovers):
                 admission = self.workers[worker].admission
-                admission.leftovers.extend(pb.Attempt(actor=a, number=n) for a, n in leftovers.items())
+                admission.leftovers.extend(pb.Attempt(actor=a, number=n) for a, n in leftovers)
                 self.to_worker(worker, pb.WorkerCommand(admission=admission))
             case ev.DropWorker(worker, cause):
                 log.info("removed a worker: %s", cause.removeprefix("its worker "))

@@ -47,12 +47,12 @@ class Journal:
                 CREATE TABLE IF NOT EXISTS records (kind TEXT, id TEXT, fields TEXT, PRIMARY KEY (kind, id));
                 PRAGMA user_version = {FORMAT};
             """)
-            self._rows = self._db.execute("SELECT kind, fields FROM records ORDER BY rowid").fetchall()
-        except sqlite3.Error as error:
+            self.load()
+        except (sqlite3.Error, ValueError, TypeError) as error:
             raise XClusterError(f"cannot use the journal {path}: {error}. If it is damaged, move it away") from None
 
     def load(self) -> list[Record]:
-        rows, self._rows = self._rows, []
+        rows = self._db.execute("SELECT kind, fields FROM records ORDER BY rowid")
         return [_parse(kind, json.loads(fields)) for kind, fields in rows]
 
     def write(self, changes: Iterable[Save | Forget]) -> None:
@@ -87,7 +87,9 @@ _UPSERT = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, id) DO UPDATE
 
 def _parse(kind: str, fields: dict[str, Any]) -> Record:
     if kind == "Worker":
-        return Worker(**fields | {"findings": [Finding(*finding) for finding in fields["findings"]]})
+        fields["findings"] = [Finding(*finding) for finding in fields["findings"]]
+        return Worker(**fields)
     if kind == "Actor":
-        return Actor(**fields | {"size": Size(*fields["size"])})
+        fields["size"] = Size(*fields["size"])
+        return Actor(**fields)
     return Client(**fields)

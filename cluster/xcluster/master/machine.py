@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from xcluster.master import events as ev
 from xcluster.master import placement
 from xcluster.master.cluster import Cluster
@@ -63,7 +65,7 @@ class _Step:
             self.forget_refusals(worker.host, worker.labels.get("executable", ""))
         self.commands.append(ev.Save(worker))
 
-        leftovers = {p.actor: p.attempt for p in event.actors if not self.attempt_on(worker, p.actor, p.attempt)}
+        leftovers = [(p.actor, p.attempt) for p in event.actors if not self.attempt_on(worker, p.actor, p.attempt)]
         self.commands.append(ev.Admit(worker.id, leftovers))
         alive = {(p.actor, p.attempt): p for p in event.actors}
         exits = {(exit.actor, exit.attempt): exit for exit in event.exits}
@@ -237,7 +239,7 @@ class _Step:
         self.cluster.hold(worker, actor)
         self.cluster.rotation[worker.id] = self.cluster.rotation.pop(worker.id)
         self.changed(actor)
-        self.commands.append(ev.StartActor(actor))
+        self.commands.append(ev.StartActor(copy.copy(actor)))  # this step may change it again
 
     def refuse_hopeless(self) -> None:
         for actor in list(self.cluster.waiting.values()):

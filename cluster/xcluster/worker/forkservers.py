@@ -87,7 +87,7 @@ class ForkServerProcess:
             self._users -= 1
         if "error" in answer:
             raise ForkFailed(answer["error"])
-        return answer.get("pid")
+        return int(answer["pid"]) if "pid" in answer else None
 
     def retire(self) -> None:
         """It forks no more, and ends with its last child."""

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 
 _READ_BYTES = 64 * 1024
-_TAIL_BYTES = 2000
+_TAIL_BYTES = 16 * 1024
 _TAIL_LINES = 10
 _LINE_PATIENCE_SECONDS = 0.2
+# The end of a crash report is our own frames and a list of modules, which would push out what matters.
+_CRASH_NOISE = re.compile(r'Extension modules:|  File "(.*/xcluster/actor/\w+\.py|<string>)", line \d+ in ')
 
 
 class OutputPipe:
@@ -74,5 +77,5 @@ class Tail:
 
     def __str__(self) -> str:
         lines = [line for line in self._data.decode(errors="replace").splitlines() if line.strip()]
-        # The crash handler ends with one long line of module names, which would push out what matters.
-        return "\n".join(f"  {line}" for line in lines[-_TAIL_LINES:] if not line.startswith("Extension modules:"))
+        kept = [line for line in lines if not _CRASH_NOISE.match(line)]
+        return "\n".join(f"  {line[:300]}" for line in kept[-_TAIL_LINES:])

@@ -1,0 +1,269 @@
+"""The state machine among simulated workers and clients, with delayed and lost messages and restarts."""
+
+import random
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+import pytest
+
+from xcluster.master import events as ev
+from xcluster.master import placement
+from xcluster.master.cluster import Cluster
+from xcluster.master.journal import Journal
+from xcluster.master.machine import step
+from xcluster.master.model import HOLDING, Actor, Client, Size, Worker
+
+
+@dataclass
+class Machine:
+    """What really runs on a worker, whatever the master believes."""
+
+    id: str
+    millicpus: int
+    gpus: list
+    admitted: bool
+    environment: str = "a"
+    linked: bool = False
+    processes: dict = field(default_factory=dict)  # (actor, attempt) -> (size, gpus)
+    exits: list = field(default_factory=list)
+    to_master: deque = field(default_factory=deque)
+    from_master: deque = field(default_factory=deque)
+
+
+class World:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.now = 0.0
+        self.journal = Journal(None)
+        self.cluster = Cluster()
+        self.machines = {}
+        self.drivers = {}
+        self.actor_ids = []
+        self.seen = Counter()
+        self.numbers = iter(range(10**9))
+
+    def dispatch(self, event):
+        commands = step(self.cluster, event, self.now)
+        self.journal.write(c for c in commands if isinstance(c, (ev.Save, ev.Forget)))
+        for command in commands:
+            self.seen[type(command).__name__] += 1
+            self.route(command)
+        check_invariants(self.cluster)
+
+    def route(self, command):
+        match command:
+            case ev.StartActor(actor) if actor.worker in self.cluster.workers:
+                worker = self.cluster.workers[actor.worker]
+                assert worker.admitted and worker.tested and worker.connected
+                assert actor.trial_on or not (worker.draining or worker.environment in actor.failed_environments)
+                self.send(actor.worker, ("start", (actor.id, actor.attempt), actor.size, list(actor.gpus)))
+            case ev.StopActor(worker, actor, attempt, _):
+                self.send(worker, ("stop", (actor, attempt)))
+            case ev.Admit(worker, leftovers):
+                self.send(worker, ("admit", leftovers))
+            case ev.DropWorker(worker, _) if worker in self.machines:
+                self.unlink(self.machines[worker])
+            case ev.DropClient(client, _):
+                self.drivers.pop(client, None)
+
+    def send(self, worker, order):
+        if (machine := self.machines.get(worker)) and machine.linked:
+            machine.from_master.append(order)
+
+    def unlink(self, machine):
+        machine.linked = False
+        machine.to_master.clear()
+        machine.from_master.clear()
+
+    def pick(self, items):
+        return self.random.choice(list(items)) if items else None
+
+    def end_process(self, machine, key):
+        if machine.processes.pop(key, None):
+            machine.exits.append(ev.Exit(machine.id, *key, "it ended"))
+            if machine.linked:
+                machine.to_master.append(machine.exits[-1])
+
+    # What may happen next.
+
+    def new_worker(self):
+        if len(self.machines) < 4:
+            name, gpus = f"w{next(self.numbers)}", self.random.choice([[], [], ["0", "1"]])
+            self.machines[name] = Machine(name, self.random.choice([1000, 2000]), gpus, self.random.random() < 0.9)
+            self.join(self.machines[name])
+
+    def rejoin(self):
+        if machine := self.pick([m for m in self.machines.values() if not m.linked]):
+            self.join(machine)
+
+    def join(self, machine):
+        machine.linked = True
+        worker = Worker(machine.id, "host", 1, machine.millicpus, machine.gpus)
+        worker.environment, worker.admitted = machine.environment, machine.admitted
+        alive = [ev.Progress(machine.id, *key, 7, True) for key in machine.processes]
+        self.dispatch(ev.WorkerJoined(worker, alive, machine.exits))
+
+    def worker_obeys(self):
+        if machine := self.pick([m for m in self.machines.values() if m.from_master]):
+            match machine.from_master.popleft():
+                case ("start", key, size, gpus):
+                    machine.processes[key] = (size, gpus)
+                    assert sum(size.millicpus for size, _ in machine.processes.values()) <= machine.millicpus
+                    held = [gpu for _, gpus in machine.processes.values() for gpu in gpus]
+                    assert len(held) == len(set(held))
+                    machine.to_master += [ev.Progress(machine.id, *key, 7, done) for done in (False, True)]
+                case ("stop", key):
+                    self.end_process(machine, key)
+                case ("admit", leftovers):
+                    for key in leftovers:
+                        self.end_process(machine, key)
+                    machine.to_master.append(ev.WorkerTested(machine.id))
+
+    def master_hears(self):
+        if machine := self.pick([m for m in self.machines.values() if m.to_master]):
+            self.dispatch(machine.to_master.popleft())
+
+    def worker_trouble(self):
+        if not (machine := self.pick(self.machines.values())):
+            return
+        match self.random.choice(["blip", "silence", "death", "leave", "drift", "drain", "crash", "crash"]):
+            case "crash":
+                self.end_process(machine, self.pick(machine.processes))
+            case "drift":
+                machine.environment, machine.admitted = self.random.choice("abc"), self.random.random() < 0.7
+                if machine.linked:
+                    machine.to_master.append(ev.WorkerChanged(machine.id, machine.environment, machine.admitted, []))
+            case "drain":
+                self.dispatch(ev.Drain(machine.id, self.random.random() < 0.4))
+            case trouble:
+                was_linked = machine.linked
+                self.unlink(machine)
+                if trouble in ("death", "leave"):
+                    del self.machines[machine.id]
+                if was_linked and trouble != "silence":
+                    self.dispatch((ev.WorkerLeft if trouble == "leave" else ev.WorkerDisconnected)(machine.id))
+
+    def new_client(self):
+        name = f"c{next(self.numbers)}"
+        parent = self.pick([job for job, root in self.drivers.items() if job == root])
+        self.drivers[name] = parent if parent and self.random.random() < 0.3 else name
+        self.dispatch(ev.ClientAttached(Client(name, self.drivers[name], "script")))
+
+    def place(self):
+        if client := self.pick(self.drivers):
+            self.actor_ids.append(f"a{next(self.numbers)}")
+            size = Size(self.random.choice([0, 500, 1000, 1000, 2000, 3000]), self.random.choice([0, 0, 0, 1]))
+            actor = Actor(self.actor_ids[-1], client, "", "Agent", size, restartable=self.random.random() < 0.5)
+            actor.failed_environments = self.random.sample("abc", self.random.choice([0, 0, 1]))
+            if self.machines and self.random.random() < 0.1:
+                actor.size, actor.trial_on = Size(0, 0), self.pick(self.machines)
+            self.dispatch(ev.Place(actor))
+
+    def place_again(self):
+        """A rebuild, or a request repeated after a reconnection."""
+        if old := self.cluster.actors.get(self.pick(self.actor_ids[-10:])):
+            attempt = old.attempt + (old.state == "restarting")
+            self.dispatch(ev.Place(Actor(old.id, old.owner, "", "Agent", old.size, attempt, restartable=True)))
+
+    def kill_or_follow(self):
+        if (client := self.pick(self.drivers)) and (actor := self.pick(self.actor_ids[-10:])):
+            kill = ev.Kill(client, actor, self.random.randrange(2), "killed", 0, self.random.random() < 0.3)
+            self.dispatch(self.random.choice([kill, ev.Follow(client, actor)]))
+
+    def client_trouble(self):
+        if client := self.pick(self.drivers):
+            back = ev.ClientAttached(Client(client, self.drivers[client], "script"), resume=True)
+            self.dispatch(self.random.choice([ev.ClientDisconnected(client), ev.ClientLeft(client), back, back]))
+
+    def time_passes(self, seconds=None):
+        self.now += seconds or self.random.choice([0.1, 1, 4, 11])
+        for machine in list(self.machines.values()):
+            if machine.linked:
+                self.dispatch(ev.WorkerHeard(machine.id))
+        self.dispatch(ev.Tick())
+
+    def restart(self):
+        before = summary(self.cluster)
+        self.cluster = Cluster()
+        self.cluster.restore(self.journal.load())
+        assert summary(self.cluster) == before
+        for machine in self.machines.values():
+            self.unlink(machine)
+        self.dispatch(ev.Resumed())
+
+    def settle(self):
+        for _ in range(3):
+            self.time_passes(30)
+            while any(not m.linked or m.to_master or m.from_master for m in self.machines.values()):
+                self.rejoin()
+                self.worker_obeys()
+                self.master_hears()
+
+
+WEIGHTS = {
+    World.new_worker: 4,
+    World.rejoin: 8,
+    World.worker_obeys: 25,
+    World.master_hears: 35,
+    World.worker_trouble: 6,
+    World.new_client: 4,
+    World.place: 14,
+    World.place_again: 6,
+    World.kill_or_follow: 6,
+    World.client_trouble: 4,
+    World.time_passes: 4,
+    World.restart: 1,
+}
+
+
+def summary(cluster):
+    return (
+        {
+            w.id: (w.used_millicpus, w.used_gpus, set(w.actors), w.admitted, w.draining)
+            for w in cluster.workers.values()
+        },
+        {c.id: c.owned for c in cluster.clients.values()},
+        {a.id: (a.state, a.attempt, a.worker, a.gpus, a.pid, a.restartable) for a in cluster.actors.values()},
+    )
+
+
+def check_invariants(cluster):
+    assert cluster.rotation == cluster.workers
+    for worker in cluster.workers.values():
+        held = [a for a in cluster.actors.values() if a.state in HOLDING and a.worker == worker.id]
+        assert {a.id for a in held} == worker.actors.keys()
+        assert sum(a.size.millicpus for a in held) == worker.used_millicpus <= worker.millicpus
+        gpus = [gpu for a in held for gpu in a.gpus]
+        assert sorted(gpus) == sorted(worker.used_gpus) and set(gpus) <= set(worker.gpus)
+    assert cluster.waiting.keys() == {a.id for a in cluster.actors.values() if a.state == "waiting"}
+    assert not cluster.actors.keys() & cluster.dead.keys()
+    for actor in cluster.actors.values():
+        assert actor.id in cluster.clients[actor.owner].owned
+        assert actor.state not in HOLDING or (actor.worker in cluster.workers and len(actor.gpus) == actor.size.gpus)
+        assert actor.state != "waiting" or placement.choose(cluster, actor) is None
+        assert all(actor.id in cluster.clients[follower].follows for follower in actor.followers)
+    for client in cluster.clients.values():
+        assert client.owned | client.follows <= cluster.actors.keys()
+        assert client.job in cluster.clients
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_no_order_of_events_grants_a_slot_twice_or_leaks_anything(batch):
+    seen = Counter()
+    for seed in range(batch * 500, batch * 500 + 500):
+        world = World(seed)
+        try:
+            for happening in world.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=150):
+                happening(world)
+            for client in list(world.drivers):
+                world.dispatch(ev.ClientDisconnected(client))
+            world.settle()
+            cluster = world.cluster
+            assert not (cluster.actors or cluster.clients or cluster.waiting)
+            assert cluster.workers.keys() == world.machines.keys()
+            assert not any(machine.processes for machine in world.machines.values())
+            assert {record.id for record in world.journal.load()} == world.machines.keys()
+        except AssertionError as error:
+            raise AssertionError(f"with seed {seed}") from error
+        seen += world.seen
+    assert min(seen[name] for name in ("StartActor", "StopActor", "DropWorker", "EndJob")) > 200
