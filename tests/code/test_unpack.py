@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def test_unpacking_never_follows_a_link_out_of_the_folder(ship, tmp_path):
 
 
 def hint_for(action, *args, job_folder=""):
-    with pytest.raises((OSError, ValueError)) as caught:
+    with pytest.raises((OSError, ValueError, ImportError)) as caught:
         action(*args)
     return missing_file_hint(caught.value, job_folder)
 
@@ -77,6 +78,11 @@ def wrapped_open(path):
 @pytest.mark.parametrize("action", [open, os.listdir, np.load, np.loadtxt, wrapped_open])
 def test_a_missing_relative_file_gets_a_hint(action):
     assert "distributed_files=['data/no such.txt']" in hint_for(action, "data/no such.txt")
+
+
+def test_a_module_that_is_missed_by_a_computed_name_gets_a_hint():
+    assert "'no_such_plugin' is your own module" in hint_for(importlib.import_module, "no_such_plugin")
+    assert hint_for(exec, "import no_such_package") is None
 
 
 def test_an_absolute_path_gets_a_hint_only_if_it_concerns_the_project(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -102,6 +103,24 @@ def test_connect_refuses_an_empty_glob_and_ignores_a_second_call(cluster):
     parl.disconnect()
     with pytest.raises(AssertionError):
         Agent()
+
+
+def test_connect_waits_for_a_master_that_is_still_starting_and_then_gives_up(tmp_path, monkeypatch):
+    late = BlindCluster(tmp_path, "--cpu_num", "0")
+    monkeypatch.setenv("XCLUSTER_HOME", str(late.home))
+    monkeypatch.setattr(parl, "_MASTER_WAIT_SECONDS", 0.3)
+    with pytest.raises(Exception, match="cannot connect") as caught:
+        parl.connect(late.address)
+    assert type(caught.value) is Exception
+    monkeypatch.setattr(parl, "_MASTER_WAIT_SECONDS", 60)
+    monkeypatch.setattr(parl, "_PLACEMENT_SECONDS", 0.3)
+    with ThreadPoolExecutor() as pool:
+        connecting = pool.submit(parl.connect, late.address)
+        with late:
+            connecting.result()
+            with pytest.raises(parl.ResourceError):
+                Agent()
+    parl.disconnect()
 
 
 def test_attributes_are_values_and_every_other_name_is_a_callable(connected):
@@ -253,8 +272,8 @@ def test_a_parl_program_runs_with_only_its_import_changed(cluster):
         import os, threading
         from xcluster.compat import parl
         LOCK = threading.Lock()
-        if __name__ != "agents" or "XCLUSTER_ADDRESS" not in os.environ:
-            parl.connect("only-reached-in-an-actor")
+        if "XCLUSTER_ADDRESS" not in os.environ:  # Only on the worker, where it must do nothing.
+            parl.connect("127.0.0.1:0")
 
         @parl.remote_class
         class Counter:

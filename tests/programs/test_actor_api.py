@@ -107,7 +107,8 @@ def test_special_methods_work_through_a_handle():
     buffer = Buffer()
     buffer["a"] = 1
     assert (len(buffer), buffer["a"], buffer(2), buffer.full) == (1, 1, -2, True)
-    assert not hasattr(buffer, "absent")
+    del buffer.items
+    assert not hasattr(buffer, "items")
 
 
 def test_fractions_share_a_slot_and_a_full_cluster_says_who_holds_it(blind):

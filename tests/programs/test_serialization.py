@@ -73,6 +73,7 @@ def test_the_path_leads_through_cycles_closures_partials_and_long_lists(runner):
         "args[0][30000][0]": [*([n] for n in range(30_000)), [lock]],
         "args[0].inner is": collections.namedtuple("Pair", "outer inner")(1, lock),
     }
+    cases["args[0] is nested more deeply"] = functools.reduce(lambda inner, _: [inner], range(20_000), [])
     for path, value in cases.items():
         with pytest.raises(xcluster.SerializationError) as caught:
             runner.echo(value)
@@ -191,6 +192,43 @@ def test_script_definitions_work_in_an_actor_as_they_do_locally(blind):
         print(*agent.read(Config()), type(pickle.loads(agent.checkpoint())) is Config, agent.squares())
     """
     assert blind.output_of(script) == "0.1 [64] 1\n0.5 [64, 32] 2 True [4, 9]\n"
+
+
+def test_slots_and_caches_survive_in_a_scripts_definitions(blind):
+    script = """
+        import dataclasses, functools, typing, xcluster
+
+        @dataclasses.dataclass(slots=True)
+        class Step:
+            reward: float
+
+        class Hidden:
+            __slots__ = ("__value", "__weakref__")
+            def __init__(self, value):
+                self.__value = value
+            def value(self):
+                return self.__value
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        @xcluster.remote_class
+        class Agent(typing.Generic[typing.TypeVar("T")]):
+            @functools.cached_property
+            def step(self):
+                return Step(fibonacci(90))
+            @functools.lru_cache(maxsize=1)
+            def hide(self, value):
+                return Hidden(value)
+
+        def use(agent: Agent[int] | None, others: list[Agent] | Agent = ()):
+            print(agent.step, agent.hide(2).value())
+
+        xcluster.connect()
+        use(Agent[int]())
+    """
+    assert blind.output_of(script) == "Step(reward=2880067194370816120) 2\n"
 
 
 class TwoArguments(Exception):

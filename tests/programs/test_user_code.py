@@ -117,6 +117,18 @@ def test_a_class_decorated_in_a_module_behaves_as_the_plain_class_does(blind):
     assert blind.output_of(body, {"agents.py": agents}) == "True (3, 4, True)\n"
 
 
+def test_a_module_that_parses_the_command_line_sees_the_drivers(blind):
+    options = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--rate", default="0.1")
+        RATE = parser.parse_args().rate
+    """
+    body = "import options; xcluster.connect(); print(Runner().run(eval, \"__import__('options').RATE\"))"
+    project = blind.project({"run.py": script(body), "options.py": options})
+    assert project.python("run.py", "--rate", "0.5").stdout == "0.5\n"
+
+
 def test_an_edit_takes_effect_on_the_next_run(blind):
     body = "import pkg.deep.value as v; xcluster.connect(); print(Runner().run(lambda: v.VALUE))"
     project = blind.project({"run.py": script(body), "pkg/__init__.py": ""})

@@ -89,13 +89,14 @@ class Instance:
         if has_finalizer:
             gc.collect()
 
-    def _prepare(self, roots: list[str], driver_path: list[str], records: list[Any]) -> None:
+    def _prepare(self, roots: list[str], driver_path: list[str], records: list[Any], argv: list[str]) -> None:
         """Catch up with code that the job has gained."""
         folder = self._context.job_folder
         path = [os.path.normpath(os.path.join(folder, root)) for root in roots] if folder else driver_path
         sys.path[:] = dict.fromkeys([*path, *sys.path])
         importlib.invalidate_caches()
         registrations.restore(records)
+        sys.argv[:] = argv  # A module that parses the command line as it is imported must see the driver's.
 
     def _hint(self, error: BaseException) -> str | None:
         if not self._context.job_folder:

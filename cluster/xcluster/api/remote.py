@@ -83,6 +83,18 @@ class RemoteClass(ClassWrapper, Generic[P, T]):
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (self.__wrapped__,)
 
+    # Annotations such as `Agent | None` and `Agent[int]` are evaluated.
+    def __or__(self, other: Any) -> Any:
+        return self.__wrapped__ | (other.__wrapped__ if isinstance(other, ClassWrapper) else other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.__wrapped__
+
+    def __getitem__(self, parameters: object) -> RemoteClass[P, T]:
+        return self
+
+    __iter__ = None  # or Python would iterate through __getitem__, for ever
+
     def __instancecheck__(self, instance: object) -> bool:
         return (
             isinstance(instance, self.__wrapped__) or type(instance).__dict__.get("_xcluster_class") is self.__wrapped__

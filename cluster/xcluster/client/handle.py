@@ -40,6 +40,9 @@ class Handle:
     def __setattr__(self, name: str, value: object) -> None:
         self._xcluster_channel.call_and_wait(SET, name, (value,))
 
+    def __delattr__(self, name: str) -> None:
+        self._xcluster_channel.call_and_wait(CALL, "__delattr__", (name,))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _borrow, (self._xcluster_channel.actor_id, self._xcluster_interface)
 

@@ -34,7 +34,8 @@ class Shipment(NamedTuple):
     registrations: list[registrations.Registration]
 
     def preparation(self) -> Encoded:
-        return encode(("prepare", (self.roots, list(self.launch.driver_path), self.registrations), {}))
+        argv = [*map(str, sys.argv)]
+        return encode(("prepare", (self.roots, list(self.launch.driver_path), self.registrations, argv), {}))
 
 
 class Shipping:

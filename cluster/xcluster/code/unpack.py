@@ -7,6 +7,7 @@ import fcntl
 import json
 import os
 import re
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -111,8 +112,19 @@ def missing_file_hint(error: BaseException, job_folder: str = "") -> str | None:
         if isinstance(cause, FileNotFoundError) and (path := _missing_path(cause)):
             with contextlib.suppress(OSError, ValueError):
                 return _hint(path, job_folder)
+        if isinstance(cause, ModuleNotFoundError) and _was_imported_by_name(cause):
+            return (
+                f"If {cause.name!r} is your own module, it did not travel with the job, because nothing imports it by "
+                "a fixed name and it is ignored or out of the way. Import it in the script, or add its file to "
+                "distributed_files."
+            )
         cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
     return None
+
+
+def _was_imported_by_name(error: ModuleNotFoundError) -> bool:
+    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return "import_module" in names and "<module>" not in names[names.index("import_module") :]
 
 
 def _missing_path(error: FileNotFoundError) -> str | None:

@@ -43,6 +43,8 @@ __all__ = [
 _MASTER_WAIT_SECONDS = 10
 _PLACEMENT_SECONDS = 300
 _MAX_GPUS = 8
+# PARL's max_memory limits growth. xcluster's counts all private memory, of which an idle actor has about this much.
+_IDLE_ACTOR_MIB = 10
 
 _lock = threading.RLock()
 _address: str | None = None
@@ -130,7 +132,8 @@ class _RemoteClass:
         functools.update_wrapper(self, cls, updated=())
         self._original, self._wait, self._gpus = cls, bool(wait), n_gpu
         host = type(cls.__name__, (_host.Host,), {})  # Under the user's name, for `xcluster status` and the logs.
-        decorate = xcluster.remote_class(wait=self._wait, cpus=0 if n_gpu else 1, gpus=n_gpu, max_memory=max_memory)
+        limit = None if max_memory is None else max_memory + _IDLE_ACTOR_MIB
+        decorate = xcluster.remote_class(wait=self._wait, cpus=0 if n_gpu else 1, gpus=n_gpu, max_memory=limit)
         self._host: Any = decorate(host)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

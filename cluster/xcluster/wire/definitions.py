@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import pickle
@@ -13,6 +14,8 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
+import cloudpickle
+
 from xcluster.wire.wrapper import ClassWrapper
 
 # cloudpickle's function that fills in a definition, and what it fills it with.
@@ -21,6 +24,8 @@ Body = tuple[Callable[[Any, Any], object], Any]
 # Each class that has its body here. For one that came from elsewhere, its data attributes as they last arrived.
 _classes: weakref.WeakKeyDictionary[type, dict[str, bytes] | None] = weakref.WeakKeyDictionary()
 _job_folder: str | None = None
+
+_DATA_TYPES = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
 
 
 def enter_actor(job_folder: str) -> None:
@@ -39,6 +44,9 @@ def reduce_class(cls: type, by_cloudpickle: Any) -> Any:
             return _wrapped_class, (module, name)
     _classes.setdefault(cls, None)
     make, arguments, state, _, _, set_state = by_cloudpickle
+    if "__slots__" in vars(cls) and make.__name__ == "_make_skeleton_class" and not issubclass(cls, tuple):
+        # Slots count only when a class is created. Without them, instances would come back with a __dict__.
+        arguments[3]["__slots__"] = vars(cls)["__slots__"]
     return make, arguments, (set_state, state), None, None, _settle_class
 
 
@@ -49,9 +57,37 @@ def reduce_function(by_cloudpickle: Any) -> Any:
     return make, arguments, (set_state, state), None, None, _settle_function
 
 
-def code_from_file(filename: str, make: Callable[..., types.CodeType], arguments: Any) -> types.CodeType:
+def _reduce_code(code: types.CodeType) -> Any:
     """cloudpickle leaves out the file's name, which a traceback needs."""
+    return _code_from_file, (code.co_filename, *cloudpickle.Pickler.dispatch_table[types.CodeType](code))
+
+
+def _code_from_file(filename: str, make: Callable[..., types.CodeType], arguments: Any) -> types.CodeType:
     return make(*arguments).replace(co_filename=filename)
+
+
+def _reduce_cached_function(cached: Any) -> Any:
+    """It pickles by name, and a script's names mean nothing elsewhere. The cache starts empty."""
+    if cached.__module__ != "__main__" and "<locals>" not in cached.__qualname__:
+        return NotImplemented
+    return _cached_function, (cached.__wrapped__, cached.cache_parameters())
+
+
+def _cached_function(function: Callable[..., object], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _reduce_cached_property(cached: functools.cached_property[object]) -> Any:
+    """Before Python 3.12 it holds a lock."""
+    return functools.cached_property, (cached.func,), {"attrname": cached.attrname}
+
+
+# Parts of definitions that cloudpickle gets wrong or refuses, by their exact type.
+REDUCERS: dict[type, Callable[[Any], Any]] = {
+    types.CodeType: _reduce_code,
+    type(functools.cache(id)): _reduce_cached_function,
+    functools.cached_property: _reduce_cached_property,
+}
 
 
 def _find(module: str, qualname: str) -> Any:
@@ -90,9 +126,6 @@ def _data_attributes(attributes: dict[str, object]) -> dict[str, bytes]:
             with contextlib.suppress(Exception):
                 pickled[name] = pickle.dumps(value, 2)
     return pickled
-
-
-_DATA_TYPES = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
 
 
 def _settle_function(function: types.FunctionType, body: Body) -> None:

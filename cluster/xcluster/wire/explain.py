@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from xcluster.errors import SerializationError
+from xcluster.wire.definitions import REDUCERS
 from xcluster.wire.frames import Buffer
 from xcluster.wire.values import encode
 
@@ -29,6 +30,9 @@ def serialization_error(
 
 def why_unpicklable(named_values: Mapping[str, object], error: BaseException) -> str:
     """The attribute path from one of the values down to the object that fails."""
+    if isinstance(error, RecursionError) or isinstance(error.__context__, RecursionError):
+        names = " and ".join(name for name, value in named_values.items() if _fails(value)) or "it"
+        return f"{names} is nested more deeply than pickle can follow"
     search = _Search()
     if not isinstance(error, (SerializationError, MemoryError)):
         for name, value in named_values.items():
@@ -87,6 +91,10 @@ def _children(value: Any) -> Iterator[tuple[str, object]]:
         yield from _function_parts(value)
     elif isinstance(value, (staticmethod, classmethod)):
         yield "", value.__func__
+    elif isinstance(value, functools.cached_property):
+        yield "", value.func
+    elif type(value) in REDUCERS:
+        yield "", value.__wrapped__
     elif isinstance(value, property):
         yield from (("", accessor) for accessor in (value.fget, value.fset, value.fdel))
     elif isinstance(value, types.MethodType):

@@ -11,7 +11,7 @@ import cloudpickle
 
 from xcluster.errors import SerializationError
 from xcluster.wire import arrays
-from xcluster.wire.definitions import code_from_file, reduce_class, reduce_function
+from xcluster.wire.definitions import REDUCERS, reduce_class, reduce_function
 from xcluster.wire.frames import MAX_FRAME_BYTES, Buffer
 
 # The classes, functions and modules that a pickle refers to. A function's key is its code, which closures share.
@@ -54,8 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, types.ModuleType):
             self.definitions[obj] = obj
             return super().reducer_override(obj)
-        if kind is types.CodeType:
-            return code_from_file, (obj.co_filename, *self.dispatch_table[kind](obj))
+        if kind in REDUCERS:
+            return REDUCERS[kind](obj)
         self.definitions[kind] = kind
         return arrays.reduce(obj)
 
