@@ -45,10 +45,7 @@ def token_options(command: Command) -> Command:
 def _read_token(path: Path) -> str:
     from xcluster.host.text import read_text
 
-    if str(path) == "-":
-        text = sys.stdin.readline(_MAX_TOKEN_FILE_BYTES)
-    else:
-        text = read_text(path, _MAX_TOKEN_FILE_BYTES)
+    text = sys.stdin.readline(_MAX_TOKEN_FILE_BYTES) if str(path) == "-" else read_text(path, _MAX_TOKEN_FILE_BYTES)
     if not text.strip():
         raise InputError(f"the token file {path} is empty")
     return text.strip()

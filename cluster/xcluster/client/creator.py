@@ -191,8 +191,7 @@ class Creator:
         job, view, attempt = self.job, self.view, self._attempt
         update, connection = job.dialler.reach(view, self._name, caller, lambda update: True)
         try:
-            requests = [(frames.PREPARE, shipment.preparation())] if shipment.registrations else []
-            for kind, request in [*requests, (frames.CONSTRUCT, payload)]:
+            for kind, request in ((frames.PREPARE, shipment.preparation()), (frames.CONSTRUCT, payload)):
                 try:
                     answer = round_trip(connection, kind, request)
                 except OSError as error:
