@@ -51,8 +51,11 @@ def test_a_stale_process_is_named_with_its_start_executable_and_restart():
         assert fact in str(finding)
 
 
-def test_an_unrelated_install_makes_no_process_stale():
-    assert drift.stale_process("master", side("a").snapshot, side("a", tqdm="4.0").snapshot, since=0, **WHEN) is None
+def test_an_unrelated_install_is_a_note_that_asks_for_no_restart():
+    started = side("a").snapshot
+    finding = drift.stale_process("worker", started, side("a", tqdm="4.0").snapshot, since=0, **WHEN)
+    assert (finding.severity, finding.kind, finding.subject, finding.fix) == ("note", "changed", "tqdm", "")
+    assert drift.stale_process("worker", started, started, since=0, **WHEN) is None
 
 
 def test_another_interpreter_is_blamed_only_on_the_same_host():

@@ -14,6 +14,7 @@ from xcluster.env.usage import Usage
 
 MODEL = "class Model:\n    def __init__(self):\n        {}\n    def predict(self):\n        return {}\n"
 PLAIN = "def f(x): return x"
+PROXY = "\nclass Lazy:\n    __class__ = property(lambda self: 1 / 0)\ncurrent = Lazy()"
 WARNS = "import warnings; warnings.warn({!r})\n" + PLAIN
 
 # name: the driver's version and source, then the worker's
@@ -35,6 +36,7 @@ LIBRARIES = {
     "broken": ("1.0", PLAIN, "1.1", "raise OSError('libsim.so: no such file')"),
     "crashing": ("1.0", PLAIN, "1.1", "import os; os._exit(9)"),
     "hanging": ("1.0", PLAIN, "1.1", "import time; time.sleep(600)"),
+    "proxied": ("1.0", PLAIN + PROXY, "1.1", PLAIN + PROXY),
     "rebuilt": ("1.0", PLAIN, "1.0", PLAIN + " + 1"),
     "edited": ("1.0", PLAIN, "1.0", PLAIN),
     "commented": ("1.0", PLAIN, "1.0", PLAIN),
@@ -51,6 +53,7 @@ def pair(tmp_path_factory):
         driver.add(name, ours, {f"{name}/__init__.py": here})
         worker.add(name, theirs, {f"{name}/__init__.py": there})
     write_files(worker.site, {"edited/__init__.py": PLAIN + " + 1", "commented/__init__.py": f"# Why?\r\n{PLAIN}\r\n"})
+    worker.add("extra", "1.0", {"extra.py": "class Table: pass"})
     driver.add("absent", "1.0", {"absent.py": PLAIN})
     for venv, build in ((driver, "pip"), (worker, "conda")):
         venv.add("condabuilt", "1.0", {"condabuilt.py": f"{PLAIN}\nBUILD = {build!r}"}, installer=build)
@@ -102,7 +105,7 @@ def test_a_harmful_difference_is_named_with_its_evidence(pair, name, severity, k
 
 
 def test_harmless_differences_raise_no_alarm(pair):
-    names = ["minor", "label", "chatty", "commented", "condabuilt", "ported", "ondated"]
+    names = ["minor", "label", "chatty", "commented", "condabuilt", "ported", "ondated", "proxied"]
     body = f"""
         default.f(x, tries=3), options.f(x), state.Model().predict()
         (removed.g if hasattr(removed, "g") else removed.f)(x)
@@ -130,6 +133,7 @@ def test_strict_refuses_a_used_minor_difference_but_no_label_or_unused_package(p
         ("", "from removed import f", "None", ("warning", "missing-attribute", "removed")),
         ("", "import crashing", "None", ("warning", "broken-module", "crashing")),
         ("", "try: import absent\nexcept ImportError: pass", "None", ("warning", "optional-import", "absent")),
+        ("", "import extra\nreturn extra.Table()", "None", ("warning", "result-needs-package", "extra")),
         ("import onbase", "onbase.f(x)", "None", ("warning", "major-version", "base")),
         ("import needy", "needy.f(x)", "None", ("warning", "unmet-requirement", "absent")),
     ],

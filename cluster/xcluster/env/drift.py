@@ -40,18 +40,27 @@ def _newest_metadata(folder: str, state: str) -> list[str]:
 def stale_process(
     role: str, started: Snapshot, now: Snapshot, *, pid: int, started_at: float, since: float, restart: str
 ) -> Finding | None:
-    """A warning if something that the process relies on has changed since it started."""
+    """A warning if something that the process relies on has changed since it started; a note for anything else."""
     before, after = _relied_on(started), _relied_on(now)
-    changed = [name for name in before if before[name] != after[name]]
-    if not changed:
+    stale = before != after
+    if not stale:
+        names = sorted({*started.packages, *now.packages})
+        before, after = ({name: _version(s.packages.get(name)) for name in names} for s in (started, now))
+    if not (changed := [name for name in before if before[name] != after[name]]):
         return None
-    expected = f"{', '.join(f'{name} {after[name]}' for name in changed)}, as installed now"
+    was, is_now = (probe.some((f"{n} {versions[n]}" for n in changed), 12) for versions in (before, after))
+    expected = f"{is_now}, as installed now"
     actual = (
-        f"{', '.join(f'{name} {before[name]}' for name in changed)} when the {role} (pid {pid} on {started.host}) "
+        f"{was} when the {role} (pid {pid} on {started.host}) "
         f"was started at {_clock(started_at)} from {started.python.executable}"
     )
-    why = f"the {role} has been stale since {_clock(since)}: its environment changed, but it runs what it loaded then"
     subject = "xcluster" if "xcluster" in changed else changed[0]
+    if not stale:
+        why = (
+            f"its environment changed at {_clock(since)}; the {role} needs no restart, and new actors get the new code"
+        )
+        return Finding("note", "changed", subject, expected, actual, why, "")
+    why = f"the {role} has been stale since {_clock(since)}: its environment changed, but it runs what it loaded then"
     return Finding("warning", "stale-process", subject, expected, actual, why, restart)
 
 

@@ -196,8 +196,9 @@ class _Judgement:
         here, there = self.here.snapshot, self.there.snapshot
         why = f"the job fails to load on {self.there.name}: {failure['error']}"
         names = failures.suspects(" ".join([*failure["files"], failure["error"]]), self.usage.eager, here, there)
-        if failure["missing"] and not here.owner(failure["missing"]) and not there.owner(failure["missing"]):
-            return [self.of_absent(failure["missing"], failure["missing"].partition(".")[0], True)]
+        missing = failure["missing"]
+        if missing and not (here.owner(missing) or there.owner(missing) or missing.partition(".")[0] in self.usage.own):
+            return [self.of_absent(missing, missing.partition(".")[0], True)]
         if findings := failures.blame(why, names, self.here, self.there):
             return findings
         values = self.here.has("the job as pickled"), self.there.has("no difference in what it uses")
@@ -206,13 +207,11 @@ class _Judgement:
 
     def of_package(self, name: str) -> Iterator[Finding]:
         ours, theirs = self.here.snapshot.packages.get(name), self.there.snapshot.packages.get(name)
-        if (
-            ours is None or theirs is None
-        ):  # As an import, it has been reported; as a dependency, the requirements tell.
+        # A missing package has been reported as an import, or will be as a requirement.
+        if ours is None or theirs is None:
             return
-        other_source = list(
-            sources.compare(ours, theirs, self.here, self.there, self.report.get("details", {}).get(name))
-        )
+        detail = self.report.get("details", {}).get(name)
+        other_source = list(sources.compare(ours, theirs, self.here, self.there, detail))
         yield from other_source
         gap = distance(ours.version, theirs.version)
         if gap == "same" or (gap == "unknown" and (other_source or (ours.source and ours.source == theirs.source))):

@@ -400,8 +400,9 @@ def walk_tree(module: str, root: str) -> Iterator[tuple[str, str]]:
             return
         for name in names:
             path = os.path.join(folder, name)
-            if name.endswith(SOURCE_SUFFIXES) and os.path.isfile(path):  # noqa: SIM102
-                if name.endswith(".py") or os.path.getsize(path) <= MAX_DATA_FILE_BYTES:
+            with contextlib.suppress(OSError):
+                wanted = name.endswith(SOURCE_SUFFIXES) and os.path.isfile(path)
+                if wanted and (name.endswith(".py") or os.path.getsize(path) <= MAX_DATA_FILE_BYTES):
                     yield prefix + path[len(root) :], path
 
 
@@ -449,9 +450,9 @@ def is_generated(name: str) -> bool:
     return name.rpartition("/")[2] in GENERATED
 
 
-def some(names: Iterable[str]) -> str:
+def some(names: Iterable[str], limit: int = 3) -> str:
     names = sorted(names)
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 class Inspector:

@@ -5,6 +5,7 @@ This imports libraries, so it runs only in throw-away processes.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import importlib
@@ -56,15 +57,15 @@ def describe(names: Iterable[str], members: Iterable[str]) -> dict[str, Any]:
             found[name] = _describe_value(value)
         parts = name.split(".")
         for prefix in (".".join(parts[:end]) for end in range(1, len(parts) + 1)):
-            if isinstance(holder := resolve(prefix), type):
+            if is_class(holder := resolve(prefix)):
                 classes[prefix] = holder
-            elif isinstance(holder, ModuleType):
+            elif issubclass(type(holder), ModuleType):
                 modules[prefix] = holder
     nearby = {
         f"{prefix}.{name}": value
         for prefix, module in modules.items()
         for name, value in list(vars(module).items())
-        if isinstance(value, type) and not name.startswith("_") and _top(str(value.__module__)) == _top(prefix)
+        if is_class(value) and not name.startswith("_") and _top(str(value.__module__)) == _top(prefix)
     }
     wanted = sorted(set(members))
     return {
@@ -72,6 +73,10 @@ def describe(names: Iterable[str], members: Iterable[str]) -> dict[str, Any]:
         "classes": {name: _describe_members(cls, wanted) for name, cls in classes.items()},
         "nearby": {name: having for name, cls in nearby.items() if (having := _describe_members(cls, wanted))},
     }
+
+
+def is_class(value: object) -> bool:
+    return issubclass(type(value), type)  # isinstance would ask a lazy proxy, which may raise.
 
 
 def _top(name: str) -> str:
@@ -97,16 +102,14 @@ def _describe_value(value: Any, skip_self: bool = False) -> dict[str, Any]:
     described: dict[str, Any] = {}
     if not callable(value):
         return described
-    try:
+    with contextlib.suppress(Exception):  # Compiled functions often have no signature.
         parameters = list(inspect.signature(value).parameters.values())[skip_self:]
         described["parameters"] = [[p.name, p.kind.name, _default(p.default)] for p in parameters]
-    except Exception:  # Compiled functions often have no signature.
-        pass
     documentation = getattr(value, "__doc__", None)
     if isinstance(documentation, str):
         notes = re.findall(r"\.\. versionchanged:: *v?(\d[\d.]*\d)\s+((?:[^\n]+\n?)+)", documentation)
         described["changed"] = [[version, " ".join(text.split())[:200]] for version, text in notes]
-    if isinstance(value, type):
+    if is_class(value):
         described["home"] = f"{value.__module__}.{value.__qualname__}"
         described["stores"] = sorted(stored_attributes(value))
         described["needs"] = sorted(needed_attributes(value))

@@ -29,7 +29,7 @@ def run_trial(
     request: dict[str, Any], load: Callable[[], object], progress: Callable[[str], None] = lambda module: None
 ) -> dict[str, Any]:
     """Answer `job.trial_request`. `progress` gets each module before its import, and "" before the payload loads."""
-    report: dict[str, Any] = {"imports": {}, "load": None, "warnings": []}
+    report: dict[str, Any] = {"imports": {}, "load": None, "warnings": [], "incomplete": {}}
 
     def attempt(step: Callable[[], object], ignored: tuple[type[Warning], ...]) -> tuple[object, dict[str, Any] | None]:
         with warnings.catch_warnings(record=True) as raised:
@@ -70,7 +70,8 @@ def run_trial(
     differing = [module for name in report.pop("differing") for module in request["packages"][name]["modules"]]
     names = [name for name in request["names"] if any(f"{name}.".startswith(f"{module}.") for module in differing)]
     names = [name for name in names if name.partition(".")[0] not in hung]
-    with warnings.catch_warnings():
+    # Looking at a library runs its code. If that fails there is less evidence, but the job is no worse.
+    with warnings.catch_warnings(), contextlib.suppress(Exception):
         warnings.simplefilter("ignore")
         report["surface"] = surface.describe(names, request["members"])
         report["incomplete"] = _incomplete_objects(set(names))
@@ -138,7 +139,7 @@ def _inspect_packages(request: dict[str, Any]) -> dict[str, Any]:
 
 def _incomplete_objects(classes: set[str]) -> dict[str, list[str]]:
     """Loaded objects that lack an attribute which this side's class expects."""
-    names = {cls: name for name in classes if isinstance(cls := surface.resolve(name), type)}
+    names = {cls: name for name in classes if surface.is_class(cls := surface.resolve(name))}
     needs = {cls: needed for cls in names if (needed := surface.needed_attributes(cls))}
     lacking: dict[str, set[str]] = {}
     for value in gc.get_objects() if needs else ():
