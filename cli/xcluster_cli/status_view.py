@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import shlex
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from xcluster.errors import Finding
-from xcluster_cli.output import finding_text, printable
+from xcluster_cli.output import finding_text, out, printable
 
-_STATE_STYLES = {"ready": "green", "running": "green", "mismatch": "red", "disconnected": "red"}
+_STATE_STYLES = {
+    **dict.fromkeys(("ready", "running", "succeeded"), "green"),
+    **dict.fromkeys(("mismatch", "disconnected", "failed"), "red"),
+    "cancelled": "dim",
+}
+_PIPE_WIDTH = 4000
+
+
+def show(view: RenderableType) -> None:
+    """In a pipe no cell is folded, so that grep finds whole rows."""
+    (out if out.is_terminal else Console(width=_PIPE_WIDTH, soft_wrap=True)).print(view)
 
 
 def render(status: dict[str, Any]) -> RenderableType:
@@ -31,16 +43,18 @@ def _parts(status: dict[str, Any]) -> Iterator[RenderableType]:
     yield from _findings(master["findings"])
 
     if status["workers"]:
-        yield _table(
-            ["Worker", "Host", "State", "Slots free", "CPU", "Memory", "GPUs"], map(_worker, status["workers"])
-        )
+        yield _table([_worker(worker) for worker in status["workers"]])
     else:
         yield Text("\nNo workers.")
+    if status.get("jobs"):
+        yield render_jobs(status["jobs"])
     if status["actors"]:
-        yield _table(["Actor", "Class", "State", "Worker", "PID", "CPUs", "Job"], map(_actor, status["actors"]))
-    for actor in status["actors"]:
-        if actor["reason"]:
-            yield Text(printable(f"{actor['id']} is {actor['state']}: {actor['reason']}"))
+        yield _table([_actor(actor) for actor in status["actors"]])
+    with_actors = {actor["job"] for actor in status["actors"]}
+    for driver in status.get("drivers", ()):
+        if driver["id"] in with_actors:
+            yield Text(printable(f"{driver['id']} is {driver['name']}"))
+    yield from _reasons([actor for actor in status["actors"] if actor["reason"]])
     for worker in status["workers"]:
         if worker["findings"]:
             yield Text(printable(f"\nWorker {worker['id']} on {worker['host']}:"), "bold")
@@ -52,33 +66,82 @@ def _parts(status: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _findings(findings: Iterable[dict[str, Any]]) -> Iterator[Text]:
-    return (finding_text(Finding(**finding)) for finding in findings if finding["severity"] != "note")
+    shown = (finding for finding in findings if finding["severity"] != "note" or finding["kind"] == "changed")
+    return (finding_text(Finding(**finding)) for finding in shown)
 
 
-def _table(headings: list[str], rows: Iterable[list[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
+def render_jobs(jobs: list[dict[str, Any]]) -> RenderableType:
+    return Group(_table([_job(job) for job in jobs]), *_reasons([job for job in jobs if job["state"] == "queued"]))
+
+
+def _reasons(rows: list[dict[str, Any]]) -> Iterator[Text]:
+    """Each reason once."""
+    counts = Counter((row["state"], row["reason"]) for row in rows)
     for row in rows:
-        styles = [_STATE_STYLES.get(row[2], "yellow") if column == 2 else "" for column in range(len(row))]
-        table.add_row(*(Text(printable(cell), style) for cell, style in zip(row, styles, strict=True)))
+        if count := counts.pop((row["state"], row["reason"]), 0):
+            who = f"{row['id']} is" if count == 1 else f"{row['id']} and {count - 1} more are"
+            yield Text(printable(f"{who} {row['state']}: {row['reason']}"))
+
+
+def _table(rows: list[dict[str, str]]) -> Table:
+    """Columns that are empty throughout are left out. Ids are never folded, since people copy them."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading in ("Worker", "Actor", "Job", "State"))
+    for row in rows:
+        styles = {"State": _STATE_STYLES.get(row["State"].partition(" ")[0], "yellow")}
+        table.add_row(*(Text(_one_line(row[heading]), styles.get(heading, "")) for heading in headings))
     return table
 
 
-def _worker(worker: dict[str, Any]) -> list[str]:
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _memory(used: dict[str, Any]) -> str:
+    return f"{used['memory_used'] / 2**30:.1f} of {used['memory_total'] / 2**30:.0f} GiB"
+
+
+def _worker(worker: dict[str, Any]) -> dict[str, str]:
     usage = worker["usage"]
-    busy = {gpu["id"]: f" ({gpu['percent']:.0f}%)" for gpu in usage.get("gpus", ())}
-    return [
-        worker["id"],
-        worker["host"] + " (relayed)" * worker["relayed"],
-        worker["state"],
-        f"{worker['free_cpus']:g} of {worker['cpus']:g}",
-        f"{usage['cpu_percent']:.0f}%" if usage else "",
-        f"{usage['memory_used'] / 2**30:.1f} of {usage['memory_total'] / 2**30:.0f} GiB" if usage else "",
-        ", ".join(gpu + busy.get(gpu, "") for gpu in worker["gpus"]),
-    ]
+    busy = {gpu["id"]: f" ({gpu['percent']:.0f}%, {_memory(gpu)})" for gpu in usage.get("gpus", ())}
+    return {
+        "Worker": worker["id"],
+        "Host": worker["host"] + " (relayed)" * worker["relayed"],
+        "State": worker["state"],
+        "Slots free": f"{worker['free_cpus']:g} of {worker['cpus']:g}",
+        "CPU": f"{usage['cpu_percent']:.0f}%" if usage else "",
+        "Memory": _memory(usage) if usage else "",
+        "GPUs": ", ".join(gpu + busy.get(gpu, "") for gpu in worker["gpus"]),
+    }
 
 
-def _actor(actor: dict[str, Any]) -> list[str]:
-    place = [actor["worker"] or "", str(actor["pid"] or "")]
-    return [actor["id"], actor["class"], actor["state"], *place, f"{actor['cpus']:g}", actor["job"]]
+def _size(row: dict[str, Any]) -> dict[str, str]:
+    return {"CPUs": f"{row['cpus']:g}", "GPUs": str(row["gpus"] or "")}
+
+
+def _actor(actor: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Actor": actor["id"],
+        "Class": actor["class"],
+        "State": actor["state"],
+        "Worker": actor["worker"] or "",
+        "PID": str(actor["pid"] or ""),
+        **_size(actor),
+        "Job": actor["job"],
+    }
+
+
+def _job(job: dict[str, Any]) -> dict[str, str]:
+    seconds = round(max(0, (job["ended_at"] or time.time()) - job["started_at"])) if job["started_at"] else None
+    command = shlex.join(job["command"])
+    return {
+        "Job": job["id"],
+        "State": job["state"] + f" ({job['exit_status']})" * (job["state"] == "failed" and bool(job["exit_status"])),
+        "Submitted": time.strftime("%b %d %H:%M", time.localtime(job["submitted_at"])),
+        "Run time": "" if seconds is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}",
+        "Worker": job["worker"] or "",
+        **_size(job),
+        "Command": command if len(command) <= 200 else f"{command[:197]}...",
+    }

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import pytest
 
 from xcluster.master import events as ev
-from xcluster.master import placement
+from xcluster.master import jobs, placement
 from xcluster.master.cluster import Cluster
 from xcluster.master.journal import Journal
 from xcluster.master.machine import step
-from xcluster.master.model import HOLDING, Actor, Client, Size, Worker
+from xcluster.master.model import HOLDING, Actor, Client, Job, Size, Worker
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Machine:
     admitted: bool
     environment: str = "a"
     linked: bool = False
-    processes: dict = field(default_factory=dict)  # (actor, attempt) -> (size, gpus)
+    processes: dict = field(default_factory=dict)  # (actor, attempt) -> (size, gpus, submitted job)
     exits: list = field(default_factory=list)
     to_master: deque = field(default_factory=deque)
     from_master: deque = field(default_factory=deque)
@@ -39,6 +39,7 @@ class World:
         self.machines = {}
         self.drivers = {}
         self.actor_ids = []
+        self.job_ids = []
         self.seen = Counter()
         self.numbers = iter(range(10**9))
 
@@ -55,8 +56,11 @@ class World:
             case ev.StartActor(actor) if actor.worker in self.cluster.workers:
                 worker = self.cluster.workers[actor.worker]
                 assert worker.admitted and worker.tested and worker.connected
-                assert actor.trial_on or not (worker.draining or worker.environment in actor.failed_environments)
-                self.send(actor.worker, ("start", (actor.id, actor.attempt), actor.size, list(actor.gpus)))
+                in_own_slots = not actor.is_job and actor.submission in worker.actors
+                assert actor.trial_on or in_own_slots or not worker.draining
+                assert actor.trial_on or worker.environment not in actor.failed_environments
+                self.seen["in own slots"] += in_own_slots
+                self.send(actor.worker, ("start", (actor.id, actor.attempt), actor.size, actor.gpus, actor.submission))
             case ev.StopActor(worker, actor, attempt, _):
                 self.send(worker, ("stop", (actor, attempt)))
             case ev.Admit(worker, leftovers):
@@ -80,7 +84,7 @@ class World:
 
     def end_process(self, machine, key):
         if machine.processes.pop(key, None):
-            machine.exits.append(ev.Exit(machine.id, *key, "it ended"))
+            machine.exits.append(ev.Exit(machine.id, *key, "it ended", status=self.random.randrange(2)))
             if machine.linked:
                 machine.to_master.append(machine.exits[-1])
 
@@ -106,10 +110,11 @@ class World:
     def worker_obeys(self):
         if machine := self.pick([m for m in self.machines.values() if m.from_master]):
             match machine.from_master.popleft():
-                case ("start", key, size, gpus):
-                    machine.processes[key] = (size, gpus)
-                    assert sum(size.millicpus for size, _ in machine.processes.values()) <= machine.millicpus
-                    held = [gpu for _, gpus in machine.processes.values() for gpu in gpus]
+                case ("start", key, size, gpus, job):
+                    machine.processes[key] = (size, list(gpus), job)
+                    running = [(name, size, job) for (name, _), (size, _, job) in machine.processes.items()]
+                    assert charged(running) <= machine.millicpus
+                    held = [gpu for _, gpus, _ in machine.processes.values() for gpu in gpus]
                     assert len(held) == len(set(held))
                     machine.to_master += [ev.Progress(machine.id, *key, 7, done) for done in (False, True)]
                 case ("stop", key):
@@ -147,7 +152,20 @@ class World:
         name = f"c{next(self.numbers)}"
         parent = self.pick([job for job, root in self.drivers.items() if job == root])
         self.drivers[name] = parent if parent and self.random.random() < 0.3 else name
-        self.dispatch(ev.ClientAttached(Client(name, self.drivers[name], "script")))
+        submission = self.pick(self.job_ids[-3:]) if self.random.random() < 0.6 else None
+        self.dispatch(ev.ClientAttached(Client(name, self.drivers[name], "script", submission or "")))
+
+    def submit(self):
+        """Sometimes the same request again."""
+        if not self.job_ids or self.random.random() < 0.9:
+            self.job_ids.append(f"j{next(self.numbers)}")
+        size = Size(self.random.choice([0, 1000, 1000, 2000, 3000]), self.random.choice([0, 0, 0, 1]))
+        avoided = self.random.sample("abc", self.random.choice([0, 0, 1]))
+        self.dispatch(ev.Submit(Job(self.job_ids[-1], ["python"], size, "user", "code"), "", avoided))
+
+    def cancel(self):
+        if job := self.pick(self.job_ids):
+            self.dispatch(ev.Cancel(job))
 
     def place(self):
         if client := self.pick(self.drivers):
@@ -207,6 +225,8 @@ WEIGHTS = {
     World.master_hears: 35,
     World.worker_trouble: 6,
     World.new_client: 4,
+    World.submit: 4,
+    World.cancel: 1,
     World.place: 14,
     World.place_again: 6,
     World.kill_or_follow: 6,
@@ -224,7 +244,16 @@ def summary(cluster):
         },
         {c.id: c.owned for c in cluster.clients.values()},
         {a.id: (a.state, a.attempt, a.worker, a.gpus, a.pid, a.restartable) for a in cluster.actors.values()},
+        list(cluster.jobs.values()),
     )
+
+
+def charged(holders):
+    """From (id, size, submitted job). A job and its actors share: the larger of the two counts."""
+    own, of_actors = Counter(), Counter()
+    for name, size, job in holders:
+        (own if name == job else of_actors)[job] += size.millicpus
+    return (own | of_actors).total()
 
 
 def check_invariants(cluster):
@@ -232,19 +261,25 @@ def check_invariants(cluster):
     for worker in cluster.workers.values():
         held = [a for a in cluster.actors.values() if a.state in HOLDING and a.worker == worker.id]
         assert {a.id for a in held} == worker.actors.keys()
-        assert sum(a.size.millicpus for a in held) == worker.used_millicpus <= worker.millicpus
+        assert charged((a.id, a.size, a.submission) for a in held) == worker.used_millicpus <= worker.millicpus
         gpus = [gpu for a in held for gpu in a.gpus]
         assert sorted(gpus) == sorted(worker.used_gpus) and set(gpus) <= set(worker.gpus)
     assert cluster.waiting.keys() == {a.id for a in cluster.actors.values() if a.state == "waiting"}
     assert not cluster.actors.keys() & cluster.dead.keys()
     for actor in cluster.actors.values():
-        assert actor.id in cluster.clients[actor.owner].owned
+        assert actor.id in (cluster.jobs if actor.is_job else cluster.clients[actor.owner].owned)
         assert actor.state not in HOLDING or (actor.worker in cluster.workers and len(actor.gpus) == actor.size.gpus)
         assert actor.state != "waiting" or placement.choose(cluster, actor) is None
         assert all(actor.id in cluster.clients[follower].follows for follower in actor.followers)
     for client in cluster.clients.values():
         assert client.owned | client.follows <= cluster.actors.keys()
         assert client.job in cluster.clients
+    for job in cluster.jobs.values():
+        actor = cluster.actors.get(job.id)
+        assert job.ended == (actor is None) == (job.state not in ("queued", "running"))
+        assert (job.state == "queued") == (job.id in cluster.waiting)
+        assert job.state != "running" or job.worker == actor.worker
+        assert (job.state == "succeeded") == (job.exit_status == 0 and not job.cancelled)
 
 
 @pytest.mark.parametrize("batch", range(4))
@@ -257,13 +292,65 @@ def test_no_order_of_events_grants_a_slot_twice_or_leaks_anything(batch):
                 happening(world)
             for client in list(world.drivers):
                 world.dispatch(ev.ClientDisconnected(client))
+            for job in world.job_ids:
+                world.dispatch(ev.Cancel(job))
             world.settle()
             cluster = world.cluster
             assert not (cluster.actors or cluster.clients or cluster.waiting)
             assert cluster.workers.keys() == world.machines.keys()
             assert not any(machine.processes for machine in world.machines.values())
-            assert {record.id for record in world.journal.load()} == world.machines.keys()
+            assert {record.id for record in world.journal.load()} == {*world.machines, *world.job_ids}
+            seen.update(job.state for job in cluster.jobs.values())
         except AssertionError as error:
             raise AssertionError(f"with seed {seed}") from error
         seen += world.seen
     assert min(seen[name] for name in ("StartActor", "StopActor", "DropWorker", "EndJob")) > 200
+    assert min(seen[name] for name in ("succeeded", "failed", "cancelled", "in own slots")) > 10
+
+
+def ready_world(millicpus):
+    world = World(0)
+    world.dispatch(ev.WorkerJoined(Worker("w", "host", 1, millicpus, [])))
+    world.dispatch(ev.WorkerTested("w"))
+    return world
+
+
+def submit(world, name):
+    world.dispatch(ev.Submit(Job(name, ["python"], Size(1000, 0), "user", "code")))
+
+
+def test_a_freed_slot_goes_to_a_running_jobs_actor_before_an_older_queued_job():
+    world = ready_world(2000)
+    for name in ("first", "second", "third"):
+        submit(world, name)
+    world.dispatch(ev.ClientAttached(Client("driver", "driver", "script", "second")))
+    world.dispatch(ev.Place(Actor("big", "driver", "", "Agent", Size(2000, 0))))
+
+    world.dispatch(ev.Exit("w", "first", 0, "it exited", status=0))
+
+    assert list(world.cluster.waiting) == ["third"]
+
+
+def test_a_queued_job_outlasts_the_loss_of_the_only_worker_that_fits_it():
+    world = ready_world(1000)
+    world.dispatch(ev.WorkerJoined(Worker("small", "host", 1, 500, [])))
+    submit(world, "running")
+    submit(world, "queued")
+    world.dispatch(ev.Progress("w", "running", 0, 7, True))
+
+    world.dispatch(ev.WorkerLeft("w"))
+
+    assert [job.state for job in world.cluster.jobs.values()] == ["failed", "queued"]
+
+
+def test_only_the_latest_ended_jobs_are_remembered(monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_ENDED_JOBS", 2)
+    world = ready_world(2000)
+    submit(world, "long")
+    for name in "abcd":
+        world.now += 1
+        submit(world, name)
+        world.dispatch(ev.Exit("w", name, 0, "it exited", status=0))
+
+    assert list(world.cluster.jobs) == ["long", "c", "d"]
+    assert [record.id for record in world.journal.load() if isinstance(record, Job)] == ["long", "c", "d"]

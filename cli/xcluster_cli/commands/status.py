@@ -13,7 +13,7 @@ WATCH_SECONDS = 1.0
 @click.option("--json", "as_json", is_flag=True, help="One JSON document; with --watch, one per line.")
 @click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 def command(address: str | None, token: str | None, as_json: bool, watch: bool) -> None:
-    """Show the workers, the actors, and who was refused.
+    """Show the workers, who holds their slots, why anything waits, and who was refused.
 
     \b
     Example:
@@ -44,7 +44,7 @@ def command(address: str | None, token: str | None, as_json: bool, watch: bool) 
         away = f"The master at {admin.address} does not answer. Still trying."
         if not watch:
             status = admin.status()
-            output.show_json(status) if as_json else output.out.print(status_view.render(status))
+            output.show_json(status) if as_json else status_view.show(status_view.render(status))
             return
         with contextlib.suppress(KeyboardInterrupt):
             if output.out.is_terminal and not as_json:
@@ -57,4 +57,5 @@ def command(address: str | None, token: str | None, as_json: bool, watch: bool) 
                 elif as_json:
                     click.echo(json.dumps(update))
                 else:
-                    output.out.print(status_view.render(update), "")
+                    status_view.show(status_view.render(update))
+                    output.out.print()

@@ -22,6 +22,7 @@ class ActorContext(NamedTuple):
     folder: str
     path: list[str]
     variables: dict[str, str]
+    command: list[str] | None = None  # a submitted job's
 
 
 current: ActorContext | None = None

@@ -14,9 +14,10 @@ import sys
 import traceback
 from typing import NoReturn
 
-from xcluster.actor import context, messages
+from xcluster.actor import command, context, messages
 from xcluster.actor.instance import Instance, Stop
 from xcluster.actor.server import Server
+from xcluster.host import stacks
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _LINE_BUFFERED = 1
@@ -34,6 +35,9 @@ def run(parent: int, control_descriptor: int, stdout: int, stderr: int) -> NoRet
         if settings is not None:
             context.current = context.ActorContext(**settings)
             _enter(context.current)
+            if context.current.command:
+                command.become(context.current.command)
+            stacks.answer_requests()
             instance = Instance(context.current, lambda: messages.send(control, {"constructed": True}))
             signal.signal(signal.SIGTERM, _stop)
             os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))

@@ -39,6 +39,7 @@ class Admin:
     def __init__(self, address: str | None = None, token: str | None = None) -> None:
         self.target = find_master(resolve_address(address), token)
         self.address = str(self.target.address)
+        self.call_seconds = CALL_SECONDS
         self._channel = self.target.channel()
         self.stub = services.MasterStub(self._channel)
 
@@ -53,7 +54,7 @@ class Admin:
 
     def call(self, method: str, request: object) -> Any:
         try:
-            return getattr(self.stub, method)(request, metadata=self.target.metadata, timeout=CALL_SECONDS)
+            return getattr(self.stub, method)(request, metadata=self.target.metadata, timeout=self.call_seconds)
         except grpc.RpcError as error:
             raise self.target.explain(error) from None
 

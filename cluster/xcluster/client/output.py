@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import re
 import sys
 import threading
-from queue import SimpleQueue
+import time
+from queue import Empty, SimpleQueue
 
+from xcluster.client.folding import Folder
 from xcluster.rpc.v1 import control_pb2 as pb
 
 MAX_QUEUED_BYTES = 16 * 2**20
 
 _OVERHEAD = 256
+# On a terminal an actor may colour its text and redraw its own line, as progress bars do, and nothing more.
+_CONTROLS = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 
 class Printer:
     def __init__(self) -> None:
         self._queue: SimpleQueue[pb.Output | None] = SimpleQueue()
         self._queued = 0
-        self._dropped = 0
+        self._dropped: dict[str, int] = {}
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
     def show(self, output: pb.Output) -> None:
         with self._lock:
             if self._queued > MAX_QUEUED_BYTES:
-                self._dropped += len(output.data)
+                self._dropped[output.actor] = self._dropped.get(output.actor, 0) + len(output.data)
                 return
             self._queued += len(output.data) + _OVERHEAD
             self._queue.put(output)
@@ -47,18 +53,38 @@ class Printer:
             self._print_all()
 
     def _print_all(self) -> None:
-        while (output := self._queue.get()) is not None:
-            _write(output.data.decode(errors="replace"), output.stderr)
+        folders = {False: Folder(), True: Folder()}  # by whether it is standard error
+        while True:
+            due = [folder.due_at for folder in folders.values() if folder.due_at is not None]
+            try:
+                output = self._queue.get(timeout=max(0.0, min(due) - time.monotonic()) if due else None)
+            except Empty:
+                _show_counts(folders, time.monotonic())
+                continue
+            if output is None:
+                _show_counts(folders, math.inf)
+                return
+            _write(folders[output.stderr].add(output.actor, output.data, time.monotonic()), output.stderr)
             with self._lock:
                 self._queued -= len(output.data) + _OVERHEAD
-                dropped, self._dropped = (0, self._dropped) if self._queued else (self._dropped, 0)
-            if dropped:
-                _write(f"xcluster: {dropped:,} bytes of output came too fast to show; see: xcluster logs\n", True)
+                dropped, self._dropped = ({}, self._dropped) if self._queued else (self._dropped, {})
+            for actor, size in dropped.items():
+                text = f"xcluster: {size:,} bytes of output came too fast to show; see: xcluster logs {actor}\n"
+                _write(text.encode(), True)
 
 
-def _write(text: str, stderr: bool) -> None:
-    stream = sys.stderr if stderr else sys.stdout
+def _show_counts(folders: dict[bool, Folder], now: float) -> None:
+    for stderr, folder in folders.items():
+        _write(folder.expire(now), stderr)
+
+
+def _write(data: bytes, stderr: bool) -> None:
+    if not data:
+        return
+    stream, text = sys.stderr if stderr else sys.stdout, data.decode(errors="replace")
     with contextlib.suppress(OSError, ValueError, AttributeError):
+        if hasattr(stream, "isatty") and stream.isatty():
+            text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
         try:
             stream.write(text)
         except UnicodeEncodeError:

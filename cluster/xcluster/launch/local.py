@@ -14,15 +14,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xcluster.errors import XClusterError
-from xcluster.host import records
+from xcluster.host import logs, records
 from xcluster.host.daemon import Child
-from xcluster.host.home import folder
 from xcluster.host.records import Record
 from xcluster.rpc.address import Address, is_loopback
 from xcluster.rpc.options import MasterOptions, WorkerOptions
 
 STOP_SECONDS = 10.0
-MAX_LOG_BYTES = 8 * 2**20
 
 
 class Started(NamedTuple):
@@ -30,25 +28,17 @@ class Started(NamedTuple):
     report: dict[str, Any]
 
 
-def _log_file(name: str) -> Path:
-    path = folder("logs") / f"{name}.log"
-    with contextlib.suppress(OSError):
-        if path.stat().st_size > MAX_LOG_BYTES:
-            path.replace(path.with_suffix(".log.1"))
-    return path
-
-
 def start_master(options: MasterOptions) -> Started:
     """Returns once it answers. With a lifeline it shares this process's standard error, and ends with it."""
-    log = None if options.lifeline else _log_file(f"master-{options.port}")
+    log = None if options.lifeline else logs.master_log(options.port).path
     child = Child("xcluster.master.server", options._asdict(), log)
     return Started(child, child.report())
 
 
 def start_worker(options: WorkerOptions, python: str | None = None) -> Started:
     """Returns once it has been admitted, or raises the refusal."""
-    name = f"worker-{socket.gethostname()}-{Address.parse(options.address).port}"
-    child = Child("xcluster.worker.server", options._asdict(), None if options.lifeline else _log_file(name), python)
+    log = None if options.lifeline else logs.worker_log(Address.parse(options.address).port).path
+    child = Child("xcluster.worker.server", options._asdict(), log, python)
     return Started(child, child.report())
 
 
@@ -117,6 +107,13 @@ def _signal(record: Record, number: int) -> None:
             raise XClusterError(f"the {record.role} (pid {record.pid}) belongs to another user") from None
 
 
+def _tell_systemd(message: bytes) -> None:
+    """For a unit of Type=notify, so that what depends on it starts only when it is usable."""
+    if (name := os.environ.get("NOTIFY_SOCKET", "")).startswith(("/", "@")):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.sendto(message, name if name[0] == "/" else f"\0{name[1:]}")
+
+
 def supervise(children: list[Child]) -> int:
     """Stay until a child ends or we are told to stop, then end the rest. Returns the exit status.
 
@@ -127,6 +124,7 @@ def supervise(children: list[Child]) -> int:
     for number in wanted:
         signal.signal(number, lambda *_: None)  # process 1 is sent no signal that it has no handler for
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+    _tell_systemd(b"READY=1")
     try:
         while True:
             with contextlib.suppress(ChildProcessError):

@@ -10,8 +10,8 @@ from typing import Any
 
 from xcluster.code.store import BlobStore
 from xcluster.errors import InputError, XClusterError
-from xcluster.host.service import spawn
 from xcluster.master import events as ev
+from xcluster.master.code_cache import prune_code
 from xcluster.master.hub import ClientLink, Hub
 from xcluster.master.model import Actor, Client, Size
 from xcluster.master.reference import Reference
@@ -50,15 +50,14 @@ class ClientStreams:
             replaced.outbox.close()
         hub.clients[hello.id] = link
         try:
-            hub.dispatch(ev.ClientAttached(Client(hello.id, hello.job, hello.name), hello.resume))
+            hub.dispatch(ev.ClientAttached(Client(hello.id, hello.job, hello.name, hello.submission), hello.resume))
             await until_one_ends(self._listen(context, hello.id, link), link.outbox.drain(context.write))
         finally:
             if hub.clients.get(hello.id) is link:
                 del hub.clients[hello.id]
                 hub.dispatch(ev.ClientDisconnected(hello.id))
             if link.blobs:
-                in_use = {blob for other in hub.clients.values() for blob in other.blobs}
-                spawn(asyncio.to_thread(self._store.prune, in_use | link.blobs))
+                prune_code(hub, self._store, link.blobs)
 
     async def _welcome(self, resume: bool) -> pb.Welcome:
         reference = self._reference

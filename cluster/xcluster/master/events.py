@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xcluster.errors import Finding
-from xcluster.master.model import Actor, Client, Refusal, Size, Worker
+from xcluster.master.model import Actor, Client, Job, Record, Refusal, Size, Worker
 
 
 class Progress(NamedTuple):
@@ -23,6 +23,7 @@ class Exit(NamedTuple):
     attempt: int
     cause: str
     place_again: bool = False
+    status: int | None = None  # of a submitted job's command
 
 
 class WorkerJoined(NamedTuple):
@@ -103,6 +104,16 @@ class Follow(NamedTuple):
     actor: str
 
 
+class Submit(NamedTuple):
+    job: Job
+    launch: str = ""
+    failed_environments: Sequence[str] = ()
+
+
+class Cancel(NamedTuple):
+    job: str
+
+
 class Tick(NamedTuple):
     pass
 
@@ -129,6 +140,8 @@ Event = (
     | Place
     | Kill
     | Follow
+    | Submit
+    | Cancel
     | Tick
     | Resumed
 )
@@ -172,11 +185,11 @@ class EndJob(NamedTuple):
 
 
 class Save(NamedTuple):
-    record: Worker | Client | Actor
+    record: Record
 
 
 class Forget(NamedTuple):
-    record: Worker | Client | Actor
+    record: Record
 
 
 Command = Admit | StartActor | StopActor | Tell | DropWorker | DropClient | EndJob | Save | Forget

@@ -7,6 +7,7 @@ import base64
 import logging
 import time
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field
 
 from xcluster.errors import Finding
@@ -15,7 +16,7 @@ from xcluster.master import placement
 from xcluster.master.cluster import Cluster
 from xcluster.master.journal import Journal
 from xcluster.master.machine import step
-from xcluster.master.model import HOLDING, Actor
+from xcluster.master.model import HOLDING, Actor, Refusal
 from xcluster.rpc.findings import to_messages
 from xcluster.rpc.outbox import Outbox
 from xcluster.rpc.v1 import control_pb2 as pb
@@ -36,6 +37,7 @@ class WorkerLink:
     stale: list[Finding] = field(default_factory=list)
     usage: str = "{}"
     jobs: set[str] = field(default_factory=set)
+    asked: dict[int, asyncio.Future[pb.Answer]] = field(default_factory=dict)  # by ticket
 
     @property
     def snapshot(self) -> bytes:
@@ -54,6 +56,8 @@ class Hub:
         self.journal = journal
         self.workers: dict[str, WorkerLink] = {}
         self.clients: dict[str, ClientLink] = {}
+        self.counts: Counter[str] = Counter()  # since this master started
+        self._refused_snapshots: dict[tuple[str, str], bytes] = {}
         self._last_tick = time.monotonic()
         cluster.restore(journal.load())
         self.dispatch(ev.Resumed())
@@ -64,6 +68,7 @@ class Hub:
             log.warning("the master was stalled for %.1f s", now - self._last_tick)
             self._last_tick = now
             step(self.cluster, ev.Resumed(), now)
+        self.cluster.clock_offset = time.time() - now
         commands = step(self.cluster, event, now)
         self.journal.write(command for command in commands if isinstance(command, (ev.Save, ev.Forget)))
         for command in commands:
@@ -74,6 +79,18 @@ class Hub:
             await asyncio.sleep(TICK_SECONDS)
             self.dispatch(ev.Tick())
             self._last_tick = time.monotonic()
+
+    def refuse(self, refusal: Refusal, snapshot: bytes) -> None:
+        """The snapshot is kept as long as the refusal, for the dashboard's comparison."""
+        self.counts["workers_refused"] += 1
+        self.dispatch(ev.WorkerRefused(refusal))
+        known = self._refused_snapshots | {(refusal.host, refusal.executable): zlib.compress(snapshot, 1)}
+        remembered = [(other.host, other.executable) for other in self.cluster.refused]
+        self._refused_snapshots = {who: known[who] for who in remembered if who in known}
+
+    def refused_snapshot(self, host: str, executable: str) -> bytes:
+        packed = self._refused_snapshots.get((host, executable))
+        return zlib.decompress(packed) if packed else b""
 
     def to_worker(self, worker: str, command: pb.WorkerCommand) -> None:
         if link := self.workers.get(worker):
@@ -88,6 +105,7 @@ class Hub:
             case ev.Tell(client, actor) if client in self.clients:
                 self.to_client(client, pb.ClientEvent(actor=self._update(actor)))
             case ev.StartActor(actor):
+                self.counts["actor_starts"] += not (actor.is_job or actor.trial_on)
                 self._start(actor)
             case ev.StopActor(worker, actor_id, attempt, grace):
                 stop = pb.StopActor(attempt=pb.Attempt(actor=actor_id, number=attempt), grace_seconds=grace)
@@ -97,6 +115,7 @@ class Hub:
                 admission.leftovers.extend(pb.Attempt(actor=a, number=n) for a, n in leftovers)
                 self.to_worker(worker, pb.WorkerCommand(admission=admission))
             case ev.DropWorker(worker, cause):
+                self.counts["workers_removed"] += 1
                 log.info("removed a worker: %s", cause.removeprefix("its worker "))
                 if worker_link := self.workers.pop(worker, None):
                     worker_link.outbox.close()
@@ -112,7 +131,8 @@ class Hub:
 
     def _start(self, actor: Actor) -> None:
         if link := self.workers.get(actor.worker):
-            link.jobs.add(actor.job)
+            if not actor.is_job:  # the worker ends a submitted job's folder by itself
+                link.jobs.add(actor.job)
             start = pb.StartActor(
                 attempt=pb.Attempt(actor=actor.id, number=actor.attempt),
                 job=actor.job,

@@ -1,4 +1,4 @@
-"""The workers, clients and actors in SQLite, so that a restarted master finds them again."""
+"""The workers, clients, actors and jobs in SQLite, so that a restarted master finds them again."""
 
 from __future__ import annotations
 
@@ -13,16 +13,15 @@ from typing import Any
 
 from xcluster.errors import Finding, XClusterError
 from xcluster.master.events import Forget, Save
-from xcluster.master.model import Actor, Client, Size, Worker
+from xcluster.master.model import Actor, Client, Job, Record, Size, Worker
 
 FORMAT = 1
 
 log = logging.getLogger("xcluster")
 
-Record = Worker | Client | Actor
-
 _SAVED_FIELDS: dict[type, list[str]] = {
-    kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only] for kind in (Worker, Client, Actor)
+    kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]
+    for kind in (Worker, Client, Actor, Job)
 }
 
 
@@ -89,7 +88,7 @@ def _parse(kind: str, fields: dict[str, Any]) -> Record:
     if kind == "Worker":
         fields["findings"] = [Finding(*finding) for finding in fields["findings"]]
         return Worker(**fields)
-    if kind == "Actor":
+    if kind in ("Actor", "Job"):
         fields["size"] = Size(*fields["size"])
-        return Actor(**fields)
+        return Actor(**fields) if kind == "Actor" else Job(**fields)
     return Client(**fields)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 
 from xcluster.master import events as ev
-from xcluster.master import placement
+from xcluster.master import jobs, placement
 from xcluster.master.cluster import Cluster
 from xcluster.master.model import HOLDING, Actor, Client, Size, Worker
 
@@ -43,6 +43,10 @@ class _Step:
                 self.resumed()
             case ev.Place(actor):
                 self.place(actor)
+            case ev.Submit():
+                self.submit(event)
+            case ev.Cancel(job):
+                self.cancel(job)
             case ev.ClientDisconnected() | ev.ClientLeft() | ev.Kill() | ev.Follow():
                 if client := cluster.clients.get(event.client):
                     self.from_client(client, event)
@@ -69,7 +73,7 @@ class _Step:
         self.commands.append(ev.Admit(worker.id, leftovers))
         alive = {(p.actor, p.attempt): p for p in event.actors}
         exits = {(exit.actor, exit.attempt): exit for exit in event.exits}
-        for actor in list(worker.actors.values()):
+        for actor in sorted(worker.actors.values(), key=lambda actor: actor.is_job):
             key = (actor.id, actor.attempt)
             if key not in alive:
                 unheard = ev.Exit(worker.id, *key, "it ended while its worker was away", place_again=not actor.pid)
@@ -119,7 +123,8 @@ class _Step:
 
     def remove_worker(self, worker: Worker, cause: str) -> None:
         del self.cluster.workers[worker.id], self.cluster.rotation[worker.id]
-        for actor in list(worker.actors.values()):
+        # Jobs last, since the end of one ends its actors.
+        for actor in sorted(worker.actors.values(), key=lambda actor: actor.is_job):
             self.cluster.free(worker, actor)
             if actor.state == "starting" and not actor.pid:
                 self.enqueue(actor)
@@ -135,6 +140,9 @@ class _Step:
         client = clients.get(new.id)
         if client is None and not event.resume and (new.job == new.id or self.is_live(new.job)):
             client = clients[new.id] = new
+            client.submission = clients[new.job].submission
+            if not ((job := self.cluster.actors.get(client.submission)) and job.is_job and job.state in HOLDING):
+                client.submission = ""
             self.commands.append(ev.Save(client))
         if client is None:
             self.commands.append(ev.DropClient(new.id, "the master lost contact with this job, and ended its actors"))
@@ -202,6 +210,30 @@ class _Step:
         elif driver := clients.get(client.job):
             self.remove_if_done(driver)
 
+    # Submitted jobs
+
+    def submit(self, request: ev.Submit) -> None:
+        cluster, job = self.cluster, request.job
+        if job.id in cluster.jobs or job.id in cluster.actors or job.id in cluster.dead:
+            return
+        cluster.jobs[job.id], job.submitted_at = job, self.now + cluster.clock_offset
+        actor = cluster.actors[job.id] = jobs.actor_for(request)
+        if refusal := placement.refusal(cluster, actor):
+            self.ended(actor, refusal[1])
+        else:
+            self.enqueue(actor)
+
+    def cancel(self, job_id: str) -> None:
+        if (job := self.cluster.jobs.get(job_id)) and not job.ended and not job.cancelled:
+            job.cancelled = True
+            self.kill(self.cluster.actors[job_id], "it was cancelled", jobs.CANCEL_GRACE, place_again=False)
+
+    def job_changed(self, actor: Actor) -> None:
+        self.commands += jobs.track(self.cluster, actor, self.now)
+        if actor.state not in HOLDING:
+            for client in [client for client in self.cluster.clients.values() if client.submission == actor.id]:
+                self.leave(client, "its job ended")
+
     # Actors
 
     def place(self, request: Actor) -> None:
@@ -213,6 +245,7 @@ class _Step:
             self.follow(owner, known)
             return
         request.job, request.followers = owner.job, known.followers if known else set()
+        request.submission = owner.submission
         self.cluster.actors[request.id] = request
         request.followers.add(owner.id)
         owner.follows.add(request.id)
@@ -228,7 +261,8 @@ class _Step:
             self.changed(actor)
 
     def fill(self, worker: Worker) -> None:
-        for actor in list(self.cluster.waiting.values()):
+        # Work that has begun goes before queued jobs.
+        for actor in sorted(self.cluster.waiting.values(), key=lambda actor: actor.is_job):
             if placement.can_take(worker, actor):
                 self.start(actor, worker)
 
@@ -247,8 +281,8 @@ class _Step:
 
     def refuse_if_hopeless(self, actor: Actor) -> bool:
         refusal = placement.refusal(self.cluster, actor)
-        # A rebuild waits even so: the worker that it lost may be replaced.
-        if refusal is None or (refusal[0] == "size" and actor.attempt):
+        # A rebuild or a queued job waits even so: the worker that was lost may be replaced.
+        if refusal is None or actor.is_job or (refusal[0] == "size" and actor.attempt):
             return False
         actor.refusal = refusal[0]
         self.kill(actor, refusal[1], 0.0, place_again=False)
@@ -271,6 +305,8 @@ class _Step:
             if event.place_again and actor.state == "starting" and not actor.pid:
                 self.enqueue(actor)
             else:
+                if actor.is_job:
+                    self.cluster.jobs[actor.id].exit_status = event.status
                 self.ended(actor, event.cause)
             self.fill(worker)
 
@@ -305,10 +341,14 @@ class _Step:
         if owner := self.cluster.clients.get(actor.owner):
             owner.owned.discard(actor.id)
             self.remove_if_done(owner)
+        if actor.is_job:
+            self.job_changed(actor)
 
     def changed(self, actor: Actor) -> None:
         self.commands.append(ev.Save(actor))
         self.tell(actor)
+        if actor.is_job:
+            self.job_changed(actor)
 
     def tell(self, actor: Actor) -> None:
         self.commands += [ev.Tell(follower, actor) for follower in sorted(actor.followers)]

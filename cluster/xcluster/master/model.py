@@ -1,4 +1,4 @@
-"""What the master knows of workers, clients and actors."""
+"""What the master knows of workers, clients, actors and submitted jobs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from xcluster.errors import Finding
 
 ActorState = Literal["waiting", "starting", "running", "stopping", "restarting", "dead"]
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 HOLDING: tuple[ActorState, ...] = ("starting", "running", "stopping")
 
 
@@ -46,6 +47,7 @@ class Worker:
     actors: dict[str, Actor] = field(default_factory=dict)
     used_millicpus: int = 0
     used_gpus: set[str] = field(default_factory=set)
+    job_millicpus: dict[str, int] = field(default_factory=dict)  # of each submitted job's actors
 
     @property
     def state(self) -> str:
@@ -65,6 +67,11 @@ class Worker:
     def room(self) -> Size:
         return Size(self.millicpus - self.used_millicpus, len(self.gpus) - len(self.used_gpus))
 
+    def spare(self, job: str) -> int:
+        """The CPUs that a submitted job holds here and its actors do not use yet."""
+        driver = self.actors.get(job)
+        return max(0, driver.size.millicpus - self.job_millicpus.get(job, 0)) if driver else 0
+
 
 @dataclass(slots=True)
 class Client:
@@ -73,6 +80,7 @@ class Client:
     id: str
     job: str
     name: str
+    submission: str = ""  # the submitted job that it runs in
     _: KW_ONLY  # the rest is not journalled
     connected: bool = False
     leaving: bool = False
@@ -99,8 +107,40 @@ class Actor:
     pid: int = 0
     cause: str = ""
     refusal: str = ""
+    submission: str = ""  # the submitted job that it belongs to, or is
     _: KW_ONLY  # the rest is not journalled
     followers: set[str] = field(default_factory=set)
+
+    @property
+    def is_job(self) -> bool:
+        return self.id == self.submission
+
+
+@dataclass(slots=True)
+class Job:
+    """A submitted job. Its times are dates."""
+
+    id: str
+    command: list[str]
+    size: Size
+    submitter: str
+    code: str
+    state: JobState = "queued"
+    cancelled: bool = False
+    worker: str = ""
+    host: str = ""
+    submitted_at: float = 0.0
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_status: int | None = None
+    cause: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+
+Record = Worker | Client | Actor | Job
 
 
 class Refusal(NamedTuple):

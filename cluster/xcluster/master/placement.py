@@ -14,19 +14,23 @@ def can_take(worker: Worker, actor: Actor) -> bool:
     if actor.trial_on:
         # A draining worker's running actors still get new payloads to check.
         return worker.id == actor.trial_on and worker.connected and worker.admitted and worker.tested
+    spare = worker.spare(actor.submission) if actor.submission else 0
     return (
-        actor.size.millicpus <= worker.millicpus - worker.used_millicpus
-        and actor.size.fits_in(worker.room)
-        and worker.state == "ready"
+        actor.size.millicpus <= worker.millicpus - worker.used_millicpus + spare
+        and actor.size.gpus <= worker.room.gpus
+        # A job that is left to finish on a draining worker keeps the use of its own slots.
+        and (worker.state == "ready" or (worker.state == "draining" and spare >= max(actor.size.millicpus, 1)))
         and worker.environment not in actor.failed_environments
     )
 
 
 def choose(cluster: Cluster, actor: Actor) -> Worker | None:
-    """The first in the rotation with room, which spreads actors over the machines."""
+    """The first in the rotation with room, which spreads actors over the machines. A job's own slots go first."""
     candidates: Iterable[Worker | None] = cluster.rotation.values()
     if actor.trial_on:
         candidates = [cluster.workers.get(actor.trial_on)]
+    elif (job := cluster.actors.get(actor.submission)) and (own := cluster.workers.get(job.worker)):
+        candidates = [own, *candidates] if own.spare(job.id) else candidates
     return next((worker for worker in candidates if worker and can_take(worker, actor)), None)
 
 
@@ -63,12 +67,21 @@ def why_waiting(cluster: Cluster, actor: Actor) -> tuple[str, list[Finding]]:
         states = ", ".join(f"{worker.id} on {worker.host} is {worker.state}" for worker in workers[:5])
         findings = [f for worker in workers[:5] if not worker.admitted for f in worker.findings if f.severity != "note"]
         return f"no worker of its size is ready: {states}", findings
-    holders = Counter((held.class_name, held.job) for worker in ready for held in worker.actors.values())
-    names = [f"{count} {name} of {_job_name(cluster, job, actor)}" for (name, job), count in holders.most_common(5)]
+    holders = Counter(
+        ("" if held.is_job else held.class_name, held.submission or held.job)
+        for worker in ready
+        for held in worker.actors.values()
+    )
+    names = [
+        f"{count} {name} of " * bool(name) + _job_name(cluster, job, actor)
+        for (name, job), count in holders.most_common(5)
+    ]
     return f"it needs {actor.size}, and the slots are held by {', '.join(names)}", []
 
 
 def _job_name(cluster: Cluster, job: str, asking: Actor) -> str:
-    if job == asking.job:
+    if job in (asking.job, asking.submission):
         return "this job"
+    if submitted := cluster.jobs.get(job):
+        return f"job {job} (of {submitted.submitter})"
     return f"job {job} ({driver.name})" if (driver := cluster.clients.get(job)) else f"job {job}"

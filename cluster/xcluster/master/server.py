@@ -16,11 +16,13 @@ from xcluster.env import drift
 from xcluster.env.settings import Settings
 from xcluster.env.snapshot import Snapshot, take_snapshot
 from xcluster.errors import InputError, XClusterError
-from xcluster.host import daemon, records, service
+from xcluster.host import daemon, logs, records, service
 from xcluster.host.home import folder, write_private
 from xcluster.master.cluster import Cluster, Timeouts
+from xcluster.master.health import add_health_service
 from xcluster.master.hub import Hub
 from xcluster.master.journal import Journal
+from xcluster.master.operations import OperationsService
 from xcluster.master.reference import Reference
 from xcluster.master.service import MasterService, RequireToken
 from xcluster.rpc import tls, tokens
@@ -92,6 +94,11 @@ async def running_master(options: MasterOptions, snapshot: Snapshot, stamp: str)
     methods = MasterService(hub, reference, store, token, tls.issue(identity).pem if identity else b"")
     server = grpc.aio.server(interceptors=[RequireToken(token)], options=_server_options(timeouts))
     services.add_MasterServicer_to_server(methods, server)
+    own_log = None if options.embedded else logs.master_log(options.port)
+    services.add_OperationsServicer_to_server(OperationsService(hub, store, own_log), server)
+    if own_log:
+        logs.record_own(own_log)
+        await add_health_service(server)
     bound = str(Address(options.host, options.port))
     try:
         if identity:
@@ -106,8 +113,8 @@ async def running_master(options: MasterOptions, snapshot: Snapshot, stamp: str)
     write_private(tokens.master_token_file(port), token.reveal().encode() + b"\n")
     await server.start()
     tasks = [service.spawn(hub.keep_time()), service.spawn(reference.watch())]
-    if not options.embedded:
-        tasks.append(service.spawn(methods.wheel()))
+    if own_log:
+        tasks += [service.spawn(methods.wheel()), service.spawn(logs.keep_rotating(own_log))]
     log.info("the master listens on %s", Address(options.host, port))
     try:
         yield Target(address, token, authority)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import hmac
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 from xcluster.code.store import BlobStore
@@ -14,6 +13,8 @@ from xcluster.errors import InputError
 from xcluster.master import events as ev
 from xcluster.master import status
 from xcluster.master.client_streams import ClientStreams
+from xcluster.master.guards import refusing_bad_input
+from xcluster.master.health import OPEN_METHOD
 from xcluster.master.hub import Hub
 from xcluster.master.model import Size
 from xcluster.master.reference import Reference
@@ -34,24 +35,13 @@ class RequireToken(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
     async def intercept_service(self, continuation: Any, details: Any) -> Any:
         given = dict(details.invocation_metadata or ()).get(TOKEN_HEADER, "")
-        if hmac.compare_digest(given.encode(errors="replace"), self._expected):
+        if details.method == OPEN_METHOD or hmac.compare_digest(given.encode(errors="replace"), self._expected):
             return await continuation(details)
         return grpc.stream_stream_rpc_method_handler(_refuse)
 
 
 async def _refuse(requests: Any, context: Any) -> None:
     await context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong token")
-
-
-def _refusing_bad_input(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    @functools.wraps(method)
-    async def guarded(self: Any, request: Any, context: Any) -> Any:
-        try:
-            return await method(self, request, context)
-        except InputError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
-
-    return guarded
 
 
 class MasterService:
@@ -65,11 +55,11 @@ class MasterService:
         self._relays = Relays(hub)
         self._wheel: tuple[str, bytes] | None = None
 
-    @_refusing_bad_input
+    @refusing_bad_input
     async def Join(self, requests: Any, context: Any) -> None:
         await self._workers.serve(context)
 
-    @_refusing_bad_input
+    @refusing_bad_input
     async def Attach(self, requests: Any, context: Any) -> None:
         await self._clients.serve(context)
 
@@ -92,7 +82,7 @@ class MasterService:
         document = status.describe(self._hub, self._reference, self.address, self._clients.uploaded_files)
         return pb.Document(json=json.dumps(document))
 
-    @_refusing_bad_input
+    @refusing_bad_input
     async def Check(self, request: pb.CheckRequest, context: Any) -> pb.Verdict:
         verdict, _ = await self._reference.judge(request.protocol, request.snapshot, "this machine", request.policy)
         findings = dict.fromkeys([*verdict.findings, *self._reference.stale])
@@ -101,7 +91,7 @@ class MasterService:
     async def GetEnvironment(self, request: pb.EnvironmentRequest, context: Any) -> pb.Environment:
         return self._clients.environment(request.worker)
 
-    @_refusing_bad_input
+    @refusing_bad_input
     async def GetWheel(self, request: pb.Empty, context: Any) -> pb.Wheel:
         name, data = await self.wheel()
         return pb.Wheel(name=name, data=data)
@@ -113,7 +103,7 @@ class MasterService:
         self._wheel = self._wheel or await asyncio.to_thread(build_wheel)
         return self._wheel
 
-    @_refusing_bad_input
+    @refusing_bad_input
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.Empty:
         if request.worker not in self._hub.cluster.workers:
             raise InputError(f"there is no worker {request.worker!r}")

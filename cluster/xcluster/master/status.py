@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from xcluster.errors import Finding
 from xcluster.master import placement
+from xcluster.master.cluster import Cluster
 from xcluster.master.hub import Hub
-from xcluster.master.model import Actor, Size, Worker
+from xcluster.master.model import Actor, Job, Size, Worker
 from xcluster.master.reference import Reference
 from xcluster.version import __version__
 
@@ -19,14 +20,7 @@ def describe(hub: Hub, reference: Reference, address: str, uploaded_files: int) 
     cluster = hub.cluster
     usable = [worker for worker in cluster.workers.values() if worker.state in ("ready", "draining")]
     ready = [worker for worker in usable if worker.state == "ready"]
-    reasons: dict[tuple[Size, str, tuple[str, ...]], str] = {}
-
-    def why_waiting(actor: Actor) -> str:
-        key = (actor.size, actor.job, tuple(actor.failed_environments))
-        if key not in reasons:
-            reasons[key] = placement.why_waiting(cluster, actor)[0]
-        return reasons[key]
-
+    why_waiting = _explainer(cluster)
     return {
         "address": address,
         "master": {
@@ -50,10 +44,51 @@ def describe(hub: Hub, reference: Reference, address: str, uploaded_files: int) 
         "actors": [
             _actor(actor, why_waiting(actor) if actor.state == "waiting" else actor.cause)
             for actor in cluster.actors.values()
-            if not actor.trial_on
+            if not actor.trial_on and not actor.is_job
         ],
+        "jobs": describe_jobs(cluster, [job for job in cluster.jobs.values() if not job.ended]),
+        "drivers": [
+            {"id": c.id, "name": c.name} for c in cluster.clients.values() if c.id == c.job and not c.submission
+        ],
+        "counts": hub.counts,
         "refused": [{**refusal._asdict(), "findings": _findings(refusal.findings)} for refusal in cluster.refused],
     }
+
+
+def _explainer(cluster: Cluster) -> Callable[[Actor], str]:
+    """Why an actor waits, worked out once for all that ask for the same."""
+    reasons: dict[tuple[Size, str, tuple[str, ...]], str] = {}
+
+    def why_waiting(actor: Actor) -> str:
+        key = (actor.size, "" if actor.is_job else actor.job, tuple(actor.failed_environments))
+        if key not in reasons:
+            reasons[key] = placement.why_waiting(cluster, actor)[0]
+        return reasons[key]
+
+    return why_waiting
+
+
+def describe_jobs(cluster: Cluster, jobs: Iterable[Job]) -> list[dict[str, Any]]:
+    why_waiting = _explainer(cluster)
+    return [
+        {
+            "id": job.id,
+            "command": job.command,
+            "state": job.state,
+            "reason": why_waiting(cluster.actors[job.id]) if job.state == "queued" else job.cause or None,
+            "exit_status": job.exit_status,
+            "cpus": _cpus(job.size.millicpus),
+            "gpus": job.size.gpus,
+            "worker": job.worker or None,
+            "host": job.host or None,
+            "pid": None if job.ended else cluster.actors[job.id].pid or None,
+            "submitter": job.submitter,
+            "submitted_at": job.submitted_at,
+            "started_at": job.started_at,
+            "ended_at": job.ended_at,
+        }
+        for job in jobs
+    ]
 
 
 def _cpus(millicpus: int) -> float:
@@ -94,7 +129,7 @@ def _actor(actor: Actor, reason: str) -> dict[str, Any]:
         "worker": actor.worker or None,
         "pid": actor.pid or None,
         "state": actor.state,
-        "job": actor.job,
+        "job": actor.submission or actor.job,
         "cpus": _cpus(actor.size.millicpus),
         "gpus": actor.size.gpus,
         "reason": reason or None,

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from xcluster.errors import InputError
 from xcluster.host.service import spawn
 from xcluster.master import events as ev
+from xcluster.master import questions
 from xcluster.master.hub import Hub, WorkerLink
 from xcluster.master.model import Refusal, Worker
 from xcluster.master.reference import Reference
@@ -45,15 +46,17 @@ class WorkerStreams:
         executable = snapshot.python.executable if snapshot else ""
         if snapshot is None or not (verdict.ok or hello.returning):
             log.info("refused a worker on %s (%s)", hello.host, executable)
-            hub.dispatch(ev.WorkerRefused(Refusal(hello.host, executable, verdict.findings, time.time())))
+            refusal = Refusal(hello.host, executable, verdict.findings, time.time())
+            hub.refuse(refusal, hello.snapshot if snapshot else b"")
             await context.write(pb.WorkerCommand(admission=admission))
             return
 
         admission.certificate = self._certificate
         admission.heartbeat_seconds = hub.cluster.timeouts.worker / 5
-        admission.ended_jobs.extend(job for job in hello.jobs if job not in hub.cluster.clients)
+        cluster = hub.cluster
+        admission.ended_jobs.extend(j for j in hello.jobs if j not in cluster.clients and j not in cluster.actors)
         link = WorkerLink(admission, packed_snapshot=zlib.compress(hello.snapshot, 1), stale=from_messages(hello.stale))
-        link.jobs = {*hello.jobs} - {*admission.ended_jobs}
+        link.jobs = {job for job in hello.jobs if job in cluster.clients}
         if replaced := hub.workers.get(hello.id):
             replaced.outbox.close()
         hub.workers[hello.id] = link
@@ -66,6 +69,7 @@ class WorkerStreams:
             hub.dispatch(ev.WorkerJoined(worker, actors, exits))
             await until_one_ends(self._listen(context, worker, link), link.outbox.drain(context.write))
         finally:
+            questions.abandon(link, worker.id)
             if hub.workers.get(worker.id) is link:
                 del hub.workers[worker.id]
                 hub.dispatch(ev.WorkerDisconnected(worker.id))
@@ -86,6 +90,8 @@ class WorkerStreams:
                     hub.dispatch(_exit(worker.id, message.exit))
                 case "folder":
                     hub.to_client(message.folder.job, pb.ClientEvent(notice=message.folder.notice))
+                case "answer":
+                    questions.deliver(link, message.answer)
                 case "tested":
                     spawn(self._finish_joining(worker, link))
                 case "environment":
@@ -144,4 +150,5 @@ def _progress(worker: str, message: pb.ActorProgress) -> ev.Progress:
 
 
 def _exit(worker: str, message: pb.ActorExit) -> ev.Exit:
-    return ev.Exit(worker, message.attempt.actor, message.attempt.number, message.cause, message.place_again)
+    status = message.status if message.HasField("status") else None
+    return ev.Exit(worker, message.attempt.actor, message.attempt.number, message.cause, message.place_again, status)

@@ -16,6 +16,7 @@ from xcluster.actor.context import TRIAL_STEP, ActorContext
 from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.worker import usage
 from xcluster.worker.forkservers import Flavour, ForkServers
+from xcluster.worker.log_files import LogFiles
 from xcluster.worker.output import OutputPipe, Tail
 
 MEMORY_POLL_SECONDS = 0.2
@@ -24,13 +25,16 @@ _STEP = re.compile(rb"(?m)^%s(.*)$" % TRIAL_STEP.encode())
 
 
 class ActorProcess:
-    def __init__(self, order: pb.StartActor, report: Callable[[pb.WorkerMessage], None]) -> None:
+    def __init__(self, order: pb.StartActor, report: Callable[[pb.WorkerMessage], None], log: LogFiles) -> None:
         self.order = order
+        self.is_job = bool(order.launch.command)
+        self.exit_status: int | None = None  # as a shell gives it
         self.pid = 0
         self.constructed = False
         self.stopping = False
         self.ended = asyncio.Event()
         self._report = report
+        self._log = log
         self._status: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._control: socket.socket | None = None
         self._cause = ""
@@ -46,6 +50,7 @@ class ActorProcess:
         loop = asyncio.get_running_loop()
         flavour = Flavour(tuple(self.order.launch.preload), max(1, self.order.millicpus // 1000))
         with contextlib.ExitStack() as until_exit:
+            until_exit.callback(self._log.close, self.order.attempt.actor)
             with contextlib.ExitStack() as until_fork:
                 control, theirs = messages.pair()
                 until_exit.enter_context(control)
@@ -58,7 +63,7 @@ class ActorProcess:
                 control.setblocking(False)
                 messages.send(control, context._asdict())
                 self.pid = await servers.fork(flavour, descriptors, self._status.set_result)
-            self._control = control
+            self._control, self.constructed = control, self.is_job
             loop.add_reader(control, self._on_message)
             until_exit.callback(loop.remove_reader, control)
             self._report(pb.WorkerMessage(progress=self.progress))
@@ -67,6 +72,8 @@ class ActorProcess:
             status = await self._wait_for_exit()
             self._control = None
         cause = self._cause or _describe(status)
+        if self.is_job and status is not None:
+            self.exit_status = status if status >= 0 else 128 - status
         if self.order.trial:
             cause = f"{self._step.decode(errors='replace')}|{cause}"
         return f"{cause}. Its last output:\n{tail}" if (tail := str(self._tail)) else cause
@@ -102,7 +109,8 @@ class ActorProcess:
     def _signal(self, number: int) -> None:
         if self.pid and not self._status.done():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                # A job's driver may run under a shell, which would not pass the signal on.
+                (os.killpg if self.is_job else os.kill)(self.pid, number)
 
     def _on_message(self) -> None:
         assert self._control
@@ -120,6 +128,10 @@ class ActorProcess:
             self._step = [self._step, *_STEP.findall(data)][-1]
             self._tail.add(_STEP.sub(b"", data))
             return
+        if order.attempt.actor:
+            self._log.write(order.attempt.actor, data)
+        if self.is_job:
+            return  # whoever wants it reads the log, at their own pace
         self._tail.add(data)
         label = f"{order.class_name} pid={self.pid}"
         output = pb.Output(job=order.job, actor=order.attempt.actor, label=label, stderr=stderr, data=data)

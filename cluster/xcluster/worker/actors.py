@@ -14,13 +14,16 @@ from xcluster.actor.context import ActorContext
 from xcluster.errors import UnreachableError, XClusterError
 from xcluster.host.service import spawn
 from xcluster.rpc.findings import valid_text
+from xcluster.rpc.target import Target
 from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.wire import frames, handshake, sockets
 from xcluster.wire.connection import Connection
 from xcluster.worker.actor_process import ActorProcess
 from xcluster.worker.environment import OwnEnvironment
 from xcluster.worker.forkservers import ForkFailed, ForkServers
+from xcluster.worker.job_command import for_command
 from xcluster.worker.job_folders import JobFolders
+from xcluster.worker.log_files import LogFiles
 
 TEST_SECONDS = 120.0
 
@@ -36,10 +39,13 @@ class Actors:
         context: ActorContext,
         report: Callable[[pb.WorkerMessage], None],
         embedded: bool,
+        target: Target,
     ) -> None:
         self.context = context  # what all actors have in common
         self.running: dict[tuple[str, int], ActorProcess] = {}
         self.recent_exits: deque[pb.ActorExit] = deque(maxlen=1000)
+        self.log_files = LogFiles()
+        self._target = target
         self._servers = servers
         self._folders = folders
         self._environment = environment
@@ -50,7 +56,7 @@ class Actors:
     def start(self, order: pb.StartActor) -> None:
         key = (order.attempt.actor, order.attempt.number)
         if key not in self.running:
-            process = self.running[key] = ActorProcess(order, self._report)
+            process = self.running[key] = ActorProcess(order, self._report, self.log_files)
             spawn(self._host(key, process))
 
     def stop(self, attempt: pb.Attempt, grace: float) -> None:
@@ -63,6 +69,9 @@ class Actors:
             process.stop(grace)
         for process in processes:
             await process.ended.wait()
+
+    def pid_of(self, actor: str) -> int:
+        return next((process.pid for (name, _), process in self.running.items() if name == actor), 0)
 
     def route(self, sock: socket.socket, route: handshake.Route, local: bool) -> None:
         process = self.running.get((route.target, route.attempt)) if route.target else self._test_actor
@@ -85,7 +94,11 @@ class Actors:
         except Exception as error:
             log.exception("cannot start an actor")
             exit.cause = valid_text(f"its worker failed to start it: {error!r}")
-        if process.pid and not any(p.order.job == order.job for p in self.running.values() if p is not process):
+        if process.is_job:
+            if process.exit_status is not None:
+                exit.status = process.exit_status
+            await self._folders.end(order.job)
+        elif process.pid and not any(p.order.job == order.job for p in self.running.values() if p is not process):
             await self._announce_files(order.job)
         del self.running[key]
         process.ended.set()
@@ -104,18 +117,20 @@ class Actors:
             job=order.job,
             class_name=order.class_name,
             code=launch.code,
-            variables={"CUDA_VISIBLE_DEVICES": ",".join(order.gpus)},
+            variables={**self.context.variables, "CUDA_VISIBLE_DEVICES": ",".join(order.gpus)},
         )
         if self._embedded and os.path.isdir(launch.driver_folder):
             return context._replace(folder=launch.driver_folder, path=list(launch.driver_path))
         root, manifest = await self._folders.prepare(order.job, launch.code)
         path = [os.path.normpath(root / entry) for entry in manifest.roots]
-        return context._replace(job_folder=str(root), folder=str(root / manifest.workdir), path=path)
+        context = context._replace(job_folder=str(root), folder=str(root / manifest.workdir), path=path)
+        return for_command(context, launch, self._target) if launch.command else context
 
     async def run_test_actor(self) -> None:
         """Admitted means that an actor can really run here."""
         started = asyncio.Event()
-        process = self._test_actor = ActorProcess(pb.StartActor(class_name="test"), lambda _: started.set())
+        order = pb.StartActor(class_name="test")
+        process = self._test_actor = ActorProcess(order, lambda _: started.set(), self.log_files)
         life = asyncio.ensure_future(process.run(self._servers, self.context._replace(class_name="test")))
         life.add_done_callback(lambda _: started.set())
         try:

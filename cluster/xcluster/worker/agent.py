@@ -15,6 +15,7 @@ from typing import Any
 from xcluster.actor.context import ActorContext
 from xcluster.env.snapshot import Snapshot
 from xcluster.errors import EnvironmentMismatchError, Finding, XClusterError
+from xcluster.host import logs, stacks
 from xcluster.host.capacity import cpu_capacity, find_gpus
 from xcluster.host.home import write_private
 from xcluster.host.service import spawn
@@ -28,11 +29,12 @@ from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.version import PROTOCOL
 from xcluster.wire import handshake, sockets
 from xcluster.wire.doorway import Doorway
-from xcluster.worker import usage
+from xcluster.worker import answers, usage
 from xcluster.worker.actors import Actors
 from xcluster.worker.environment import OwnEnvironment
 from xcluster.worker.forkservers import ForkServers
 from xcluster.worker.job_folders import JobFolders
+from xcluster.worker.stack_dumps import StackDumps
 
 RETRY_SECONDS = 0.3
 HOUSEKEEPING_SECONDS = 2.0
@@ -75,6 +77,7 @@ class Agent:
         self._heartbeat_seconds = 2.0
         self._environment = OwnEnvironment(snapshot, stamp, options.restart, self._environment_changed)
         self._folders = JobFolders(self.id, self._stub, target)
+        self._dumps = StackDumps(scratch / "stacks")
         context = ActorContext(
             actor="",
             job="",
@@ -88,9 +91,9 @@ class Agent:
             job_folder="",
             folder="/",
             path=[],
-            variables={},
+            variables={stacks.FILE_VARIABLE: str(self._dumps.file)},
         )
-        self._actors = Actors(servers, self._folders, self._environment, context, self.report, options.embedded)
+        self._actors = Actors(servers, self._folders, self._environment, context, self.report, options.embedded, target)
         self.local_door = Doorway(target.token.data_key, self._route_local)
         self.data_door = Doorway(target.token.data_key, self._route_remote)
 
@@ -191,12 +194,19 @@ class Agent:
                     self._actors.stop(command.stop.attempt, command.stop.grace_seconds)
                 case "end_job":
                     spawn(self._folders.end(command.end_job))
+                case "question":
+                    spawn(self._answer(command.question))
                 case "open_relay":
                     ours, theirs = socket.socketpair()
                     spawn(self._bridge.relay(ours, pb.RelayChunk(ticket=command.open_relay)))
                     spawn(self.data_door.enter(theirs))
                 case "ready" if not self.admitted.done():
                     self.admitted.set_result(self._findings)
+
+    async def _answer(self, question: pb.Question) -> None:
+        own_log = logs.worker_log(self._target.address.port) if question.subject == self.id else None
+        answer = await answers.answer(question, own_log, self._actors.pid_of(question.subject), self._dumps)
+        self.report(pb.WorkerMessage(answer=answer))
 
     async def _beat(self) -> None:
         while True:
@@ -209,6 +219,7 @@ class Agent:
             await self._environment.refresh(self._doubtful)
             self._servers.tidy()
             self._folders.keep_alive()
+            self._actors.log_files.tidy()
 
     def drain(self) -> None:
         self.report(pb.WorkerMessage(drain=pb.Empty()))

@@ -18,7 +18,7 @@ from xcluster.code.store import BlobStore
 from xcluster.code.unpack import unpack, written_files
 from xcluster.errors import InputError
 from xcluster.host.home import folder
-from xcluster.rpc.blobs import BlobReceiver
+from xcluster.rpc.blobs import CHUNK_BYTES, BlobReceiver
 from xcluster.rpc.runtime import grpc
 from xcluster.rpc.target import Target
 from xcluster.rpc.v1 import control_pb2 as pb
@@ -100,8 +100,13 @@ class JobFolders:
             return
         receiver = BlobReceiver(self._store)
         request, metadata = pb.Hashes(sha256=missing), self._target.metadata
+        batch, size = [], 0  # a hop to a thread for each small file would be most of the work
         try:
             async for chunk in self._stub.FetchBlobs(request, metadata=metadata, timeout=FETCH_SECONDS):
-                await asyncio.to_thread(receiver.receive, [chunk])
+                batch.append(chunk)
+                if (size := size + len(chunk.data) + len(chunk.sha256)) >= CHUNK_BYTES:
+                    await asyncio.to_thread(receiver.receive, batch)
+                    batch, size = [], 0
+            await asyncio.to_thread(receiver.receive, batch)
         except grpc.RpcError as error:
             raise self._target.explain(error) from None

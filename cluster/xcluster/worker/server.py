@@ -14,7 +14,7 @@ from typing import Any
 from xcluster.env import drift
 from xcluster.env.snapshot import Snapshot, take_snapshot
 from xcluster.errors import XClusterError
-from xcluster.host import daemon, records, service
+from xcluster.host import daemon, logs, records, service
 from xcluster.host.home import folder
 from xcluster.rpc.address import Address
 from xcluster.rpc.options import WorkerOptions
@@ -78,6 +78,9 @@ def main() -> None:
     @contextlib.asynccontextmanager
     async def worker(stop: Callable[[], object]) -> AsyncIterator[dict[str, Any]]:
         records.record_self("worker", options.address, options.local)
+        own_log = logs.worker_log(Address.parse(options.address).port)
+        logs.record_own(own_log)
+        service.spawn(logs.keep_rotating(own_log))
         async with fork_servers() as servers:
             target = find_master(Address.parse(options.address), options.token)
             stamp, snapshot = drift.stamp(), take_snapshot()

@@ -1,0 +1,43 @@
+"""Logs on the terminal."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from xcluster_cli import output
+
+if TYPE_CHECKING:
+    from xcluster.client.operator import Operator
+
+
+def notice(text: str) -> None:
+    output.err.print(output.printable(f"xcluster: {text}"))
+
+
+def show(operator: Operator, found: dict[str, Any], tail: int | None, follow: bool) -> None:
+    from xcluster.client import log_reader
+
+    write(log_reader.read(operator, found, tail, follow, notice), found)
+
+
+def write(pieces: Iterable[tuple[str, str]], found: dict[str, Any] | None = None) -> None:
+    """Where several actors make up the log, a heading says whose text follows, as `tail` does."""
+    last_subject, last_text = "", "\n"
+    for subject, text in pieces:
+        if not text:
+            continue
+        if found and found["kind"] == "driver" and subject != last_subject:
+            _print("\n" * (last_text[-1] not in "\r\n") + f"==> {subject} {dict(found['logs'])[subject]} <==\n")
+        # A progress bar's carriage returns become lines, so that nothing can be overwritten.
+        _print(re.sub("\r\n?", "\n", text.removeprefix("\n") if last_text.endswith("\r") else text))
+        last_subject, last_text = subject, text
+    if last_text[-1] not in "\r\n":
+        _print("\n")
+
+
+def _print(text: str) -> None:
+    sys.stdout.buffer.write(output.printable(text).encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()

@@ -1,0 +1,86 @@
+"""What `submit` and `train --detach` have in common."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xcluster_cli.options import Command
+
+if TYPE_CHECKING:
+    from xcluster.client.operator import Operator
+    from xcluster.client.project import Project
+    from xcluster.env.usage import Usage
+
+
+def _check_cpus(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("it must be a number, 0 or more")
+    return value
+
+
+def size_options(default: str) -> Command:
+    """Gives `cpus` and `gpus`, each None unless given."""
+    cpus = click.option(
+        "--cpus",
+        type=click.FloatRange(0, 1e6),
+        callback=_check_cpus,
+        metavar="N",
+        help=f"Slots that the job holds, and its own actors use first (default: {default}).",
+    )
+    gpus = click.option("--gpus", type=click.IntRange(0, 1024), metavar="N", help="How many GPUs its driver gets.")
+    return lambda command: cpus(gpus(command))
+
+
+def check_and_submit(
+    operator: Operator,
+    project: Project,
+    command: Sequence[str],
+    usage: Usage | None,
+    cpus: float,
+    gpus: int,
+    policy: str | None = None,
+) -> dict[str, Any]:
+    from xcluster.client import submission
+    from xcluster_cli import log_view, output
+
+    avoid: list[str] = []
+    if usage is None:
+        log_view.notice("the command names no Python script or module, so only its actors will be checked")
+    else:
+        findings, avoid = submission.preflight(operator, usage, cpus, gpus, policy)
+        output.show_findings(output.err, findings)
+        if avoid:
+            log_view.notice("the job will not be placed on the workers that failed this check")
+    job = submission.submit(operator, project, command, cpus, gpus, avoid)
+    files = project.manifest.files
+    shipped = f"{len(files):,} file{'s' * (len(files) != 1)}, {output_size(sum(file.size for file in files))}"
+    log_view.notice(f"submitted {job['id']} ({shipped})")
+    return job
+
+
+def output_size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{math.ceil(size / 1024)} KiB"
+
+
+def hint(name: str, job: dict[str, Any], *more: str) -> str:
+    """A command about the job, for the cluster that the user named."""
+    address = click.get_current_context().params.get("address")
+    return shlex.join(["xcluster", name, job["id"], *more, *(["--address", address] if address else [])])
+
+
+def show_submitted(job: dict[str, Any], as_json: bool) -> None:
+    """Standard output gets the id alone, for scripts."""
+    from xcluster_cli import log_view, output
+
+    if job["state"] == "queued":
+        log_view.notice(f"it is queued: {job['reason']}")
+    output.err.print(f"  its output: {hint('logs', job, '-f')}\n  its files:  {hint('fetch', job)}")
+    if as_json:
+        output.show_json({key: value for key, value in job.items() if key not in ("kind", "name", "logs", "cause")})
+    else:
+        click.echo(job["id"])

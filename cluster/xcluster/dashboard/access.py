@@ -1,0 +1,101 @@
+"""Who may see the page: holders of the cluster's token, or of the viewing key that is derived from it.
+
+The token runs code on the cluster. The key only reads, so it is what a cookie, a link or Prometheus holds.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import hmac
+from urllib.parse import parse_qs
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from xcluster.rpc.tokens import Token
+
+_MAX_FORM_BYTES = 4096
+
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+form { display: grid; gap: 12px; max-width: 24rem; margin: 18vh auto; padding: 0 16px }
+h1, p { margin: 0 } input, button { font: inherit; padding: 8px 12px } [role=alert] { color: #e5484d }
+"""
+_FORM = """<!doctype html><html lang="en"><meta charset="utf-8"><title>xcluster</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,"><style>{style}</style>
+<form method="post"><h1>xcluster</h1><label for="token">The cluster's token, or the dashboard's viewing key</label>
+<input id="token" name="token" type="password" autocomplete="current-password" required autofocus>{problem}
+<button>Open the dashboard</button></form></html>"""
+
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_HEADERS = {
+    "content-security-policy": f"default-src 'self'; style-src 'self' 'sha256-{_STYLE_HASH}'; img-src 'self' data:; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "private, no-cache",
+}
+
+
+def viewing_key(token: Token) -> str:
+    return "xcv." + hmac.digest(token.secret.encode(), b"dashboard", "sha256").hex()[:32]
+
+
+class RequireKey:
+    """In front of every route."""
+
+    def __init__(self, app: ASGIApp, token: Token) -> None:
+        self._app = app
+        self._key = viewing_key(token)
+        self._accepted = [self._key.encode(), token.reveal().encode()]
+        # Browsers share cookies between a host's ports, so each cluster needs a name of its own.
+        self._cookie = f"xcluster-{hashlib.sha256(self._key.encode()).hexdigest()[:8]}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        handler = await self._answer_first(Request(scope, receive)) or self._app
+        await handler(scope, receive, send_with_headers)
+
+    def _accepts(self, given: str) -> bool:
+        return any(hmac.compare_digest(given.strip().encode(errors="replace"), key) for key in self._accepted)
+
+    async def _answer_first(self, request: Request) -> Response | None:
+        is_front_page = request.scope["path"] == "/"
+        if is_front_page and (request.method == "POST" or "token" in request.query_params):
+            if not self._accepts(request.query_params.get("token") or await _posted_token(request)):
+                return _form('<p role="alert">That does not belong to this cluster.</p>')
+            response = RedirectResponse("./", 303)
+            response.set_cookie(self._cookie, self._key, httponly=True, secure=request.scope["scheme"] == "https")
+            return response
+        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+        if (scheme.lower() == "bearer" and self._accepts(credentials)) or self._accepts(
+            request.cookies.get(self._cookie, "")
+        ):
+            return None
+        return _form("") if is_front_page else Response("A token is needed.\n", 401, _CHALLENGE, "text/plain")
+
+
+_CHALLENGE = {"www-authenticate": "Bearer"}
+
+
+def _form(problem: str) -> Response:
+    return HTMLResponse(_FORM.format(style=_STYLE, problem=problem), 401, _CHALLENGE)
+
+
+async def _posted_token(request: Request) -> str:
+    body = b""
+    try:
+        async for chunk in request.stream():
+            if len(body := body + chunk) > _MAX_FORM_BYTES:
+                return ""
+    except ClientDisconnect:
+        return ""
+    return parse_qs(body.decode(errors="replace")).get("token", [""])[0]

@@ -1,0 +1,45 @@
+"""Serving the dashboard."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+from pathlib import Path
+
+import uvicorn
+
+from xcluster.client.operator import Operator
+from xcluster.dashboard.access import viewing_key
+from xcluster.dashboard.app import make_app
+from xcluster.errors import InputError, XClusterError
+from xcluster.host.home import folder, write_private
+
+# A master that is frozen, not gone, must show as down about as soon as people would wonder.
+CALL_SECONDS = 8.0
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(where, family=family)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        if number == errno.EADDRINUSE:
+            raise XClusterError(f"port {port} is already in use on {host}; choose another with --port") from None
+        raise InputError(f"cannot listen on {host}:{port}: {os.strerror(number) if number > 0 else error}") from None
+
+
+def write_key(operator: Operator, port: int) -> Path:
+    path = folder("tokens") / f"dashboard-{port}"
+    write_private(path, viewing_key(operator.target.token).encode() + b"\n")
+    return path
+
+
+def serve(operator: Operator, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM. There is no access log, since a link may hold a key."""
+    operator.call_seconds = CALL_SECONDS
+    config = uvicorn.Config(
+        make_app(operator), access_log=False, log_level="error", lifespan="off", ws="none", server_header=False
+    )
+    uvicorn.Server(config).run([listener])

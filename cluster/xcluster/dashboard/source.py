@@ -1,0 +1,53 @@
+"""The cluster as the page and the metrics see it. However many people watch, the master is asked once a second."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+from xcluster.client.operator import Operator
+from xcluster.dashboard.matrix import Matrix
+from xcluster.errors import XClusterError
+from xcluster.rpc.v1 import control_pb2 as pb
+
+FRESH_SECONDS = 1.0
+LOG_LINES = 500
+LOG_BYTES = 128 * 1024
+MAX_LOGS = 8
+
+
+class Source:
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self._matrix = Matrix(operator)
+        self._lock = threading.Lock()
+        self._latest: dict[str, Any] | XClusterError = {}
+        self._fresh_until = 0.0
+
+    def status(self) -> dict[str, Any]:
+        """With the ended jobs too."""
+        with self._lock:
+            if time.monotonic() > self._fresh_until:
+                try:
+                    self._latest = {**self.operator.status(), "jobs": self.operator.jobs(), "time": time.time()}
+                except XClusterError as error:
+                    self._latest = error
+                self._fresh_until = time.monotonic() + FRESH_SECONDS
+            if isinstance(self._latest, XClusterError):
+                raise self._latest.with_traceback(None)
+            return self._latest
+
+    def environments(self) -> dict[str, Any]:
+        return self._matrix.build(self.status())
+
+    def curves(self, job: str) -> list[dict[str, Any]]:
+        return self.operator.curves(self.operator.find(job, "job")["id"])
+
+    def log(self, name: str) -> dict[str, Any]:
+        found, parts = self.operator.find(name), []
+        for subject, label in found["logs"][-MAX_LOGS:]:
+            answer = self.operator.ask(subject, log_tail=pb.Question.Tail(lines=LOG_LINES, within_bytes=LOG_BYTES))
+            heading = f"==> {subject} {label} <==\n" if found["kind"] == "driver" and answer.data else ""
+            parts.append(heading + answer.data.decode(errors="backslashreplace"))
+        return {"id": found["id"], "kind": found["kind"], "cause": found["cause"], "text": "".join(parts)}

@@ -1,0 +1,105 @@
+// The views of workers and actors.
+
+import { h } from "./dom.js";
+import { badge, card, count, duration, empty, finding, gauge, gibibytes, link, listing, number, table } from "./parts.js";
+
+const MAX_PROBLEMS = 5;
+
+function holdersByWorker({ jobs, actors }) {
+  const holders = new Map();
+  const add = (worker, name) => {
+    const names = holders.get(worker) ?? holders.set(worker, new Map()).get(worker);
+    names.set(name, (names.get(name) ?? 0) + 1);
+  };
+  for (const job of jobs) if (job.state === "running") add(job.worker, job.id);
+  for (const actor of actors) if (actor.state !== "restarting") add(actor.worker, actor.class);
+  return (worker) => [...(holders.get(worker.id) ?? [])].map(([name, n]) => (n > 1 ? `${n} × ${name}` : name)).join(", ");
+}
+
+function gpus({ gpus, usage }) {
+  return gpus.map((id) => {
+    const gpu = usage.gpus?.find((gpu) => gpu.id === id);
+    if (!gpu) return h("div", `GPU ${id}`);
+    return gauge(gpu.percent / 100, `${id}: ${gpu.percent.toFixed(0)}%, ${gibibytes(gpu.memory_used, gpu.memory_total)}`);
+  });
+}
+
+function workerColumns(status, holders = holdersByWorker(status)) {
+  return {
+    Worker: (w) => link("logs", w.id),
+    Host: (w) => w.host + (w.relayed ? " (relayed)" : ""),
+    State: (w) => badge(w.state),
+    Slots: (w) => gauge(1 - w.free_cpus / w.cpus, `${number(w.cpus - w.free_cpus)} / ${number(w.cpus)}`),
+    CPU: ({ usage }) => "cpu_percent" in usage && gauge(usage.cpu_percent / 100, `${usage.cpu_percent.toFixed(0)}%`),
+    Memory: ({ usage: { memory_used: used, memory_total: total } }) => total && gauge(used / total, gibibytes(used, total)),
+    ...(status.workers.some((w) => w.gpus.length) && { GPUs: gpus }),
+    "Held by": holders,
+  };
+}
+
+function troubledFirst(workers) {
+  const rank = (worker) => Number(worker.state === "ready" && !worker.findings.length);
+  const byName = new Intl.Collator("en", { numeric: true }).compare;
+  return [...workers].sort((a, b) => rank(a) - rank(b) || byName(a.host, b.host) || byName(a.id, b.id));
+}
+
+const noWorkers = ({ address }) => ["No workers yet. Add one with ", h("code", `xcluster connect --address ${address}`)];
+
+export function someWorkers(status, limit) {
+  const all = status.workers.length > limit && h("a", { href: "#workers" }, `All ${number(status.workers.length)}`);
+  const rows = troubledFirst(status.workers).slice(0, limit);
+  return card("Workers", all, rows.length ? table(workerColumns(status), rows) : empty(noWorkers(status)));
+}
+
+export function workers({ status, choices }) {
+  const holders = holdersByWorker(status);
+  const words = (w) => [w.id, w.host, w.state, holders(w), ...Object.entries(w.labels).flat()];
+  const rows = troubledFirst(status.workers);
+  return [listing("Workers", workerColumns(status, holders), rows, choices, words, noWorkers(status))];
+}
+
+export function actors({ status, choices }) {
+  const hosts = new Map(status.workers.map((worker) => [worker.id, worker.host]));
+  const drivers = new Map(status.drivers.map((driver) => [driver.id, driver.name]));
+  const submitted = new Set(status.jobs.map((job) => job.id));
+  const columns = {
+    Actor: (a) => link("logs", a.id),
+    Class: (a) => a.class,
+    State: (a) => [badge(a.state), a.reason && h("div.aside", a.reason)],
+    Host: (a) => hosts.get(a.worker),
+    PID: (a) => a.pid,
+    Holds: (a) => count(a.cpus, "CPU") + (a.gpus ? `, ${count(a.gpus, "GPU")}` : ""),
+    Job: (a) => (submitted.has(a.job) ? link("jobs", a.job) : [link("logs", a.job), h("div.aside", drivers.get(a.job))]),
+  };
+  const words = (a) => [a.id, a.class, a.state, a.job, a.worker, hosts.get(a.worker), drivers.get(a.job)];
+  const rows = [...status.actors].sort((a, b) => (a.state === "running") - (b.state === "running"));
+  return [listing("Actors", columns, rows, choices, words, "No actors are running.")];
+}
+
+/** Everything that somebody should look at. */
+export function problems({ master, workers, refused, actors, jobs, time }) {
+  const serious = (findings) => findings.filter((f) => f.severity !== "note" || f.kind === "changed").map(finding);
+  const waiting = new Map();
+  for (const actor of actors.filter((actor) => actor.state === "waiting")) {
+    const key = `${actor.class} ${actor.reason}`;
+    waiting.set(key, [actor, (waiting.get(key)?.[1] ?? 0) + 1]);
+  }
+  const all = [
+    master.problem && (() => ["The master", master.problem]),
+    master.findings.length && (() => ["The master's environment has changed", serious(master.findings)]),
+    ...[...refused].reverse().map((r) => () => [`${r.host} was refused ${duration(time - r.time)} ago`, serious(r.findings)]),
+    ...workers.filter((w) => w.findings.length).map((w) => () => [`Worker ${w.id} on ${w.host}`, serious(w.findings)]),
+    ...[...waiting.values()].map(([a, n]) => () => [`${count(n, `${a.class} actor`)} waiting`, a.reason]),
+    ...jobs.filter((job) => job.state === "queued").map((job) => () => [[link("jobs", job.id), " is queued"], job.reason]),
+  ].filter(Boolean);
+  const shown = all.slice(0, MAX_PROBLEMS).map((make) => make());
+  return (
+    all.length > 0 &&
+    card(
+      "Needs attention",
+      h("a", { href: "#environments" }, "Compare environments"),
+      shown.map(([title, detail]) => h("div.problem", h("h3", title), detail)),
+      all.length > shown.length && empty(`And ${number(all.length - shown.length)} more; see `, h("code", "xcluster status")),
+    )
+  );
+}

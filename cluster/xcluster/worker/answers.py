@@ -1,0 +1,54 @@
+"""A worker's answers to operators' questions, from its own disk and processes."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from xcluster.errors import InputError
+from xcluster.host import logs
+from xcluster.rpc.findings import valid_text
+from xcluster.rpc.log_pages import read_log
+from xcluster.rpc.v1 import control_pb2 as pb
+from xcluster.worker import job_output
+from xcluster.worker.stack_dumps import StackDumps
+
+
+async def answer(question: pb.Question, log: logs.Log | None, pid: int, dumps: StackDumps) -> pb.Answer:
+    """`log` is the worker's own, if that is the subject. `pid` is the subject's, if it runs here."""
+    try:
+        if question.HasField("stack"):
+            found = pb.Answer(data=await dumps.dump(pid)) if pid else pb.Answer(absent=True)
+        elif question.WhichOneof("body") in ("log_from", "log_tail"):
+            # Not in a thread: rotation happens on the loop, and must not come between two steps of a read.
+            found = read_log(log or logs.output_log(question.subject), question)
+        else:
+            found = await asyncio.to_thread(_from_folder, question)
+    except FileNotFoundError:
+        found = pb.Answer(absent=True)
+    except (OSError, InputError) as error:
+        found = pb.Answer(error=valid_text(str(error)))
+    found.ticket = question.ticket
+    return found
+
+
+def _from_folder(question: pb.Question) -> pb.Answer:
+    if (folder := job_output.find_folder(question.subject)) is None:
+        return pb.Answer(absent=True)
+    match question.WhichOneof("body"):
+        case "file":
+            page = job_output.read_part(folder, os.fsdecode(question.file.path), question.file.offset)
+            return pb.Answer(**page._asdict())
+        case "files":
+            return _document(job_output.list_files, folder)
+        case "curves":
+            return _document(job_output.curves, folder)
+    raise InputError("this worker does not know that question; it may be of an older release")
+
+
+def _document(make: Callable[[Path], object], folder: Path) -> pb.Answer:
+    return pb.Answer(data=zlib.compress(json.dumps(make(folder)).encode(), 1))
