@@ -115,7 +115,7 @@ def panel(metrics: Metrics, returns: list[float]) -> RenderableType:
 @contextmanager
 def progress() -> Iterator[Callable[[Metrics], None]]:
     """Gives the function to call with each iteration's metrics."""
-    live = Live(console=output.err, auto_refresh=False, redirect_stdout=False)
+    live = Live(console=output.err, auto_refresh=False)
     interactive = output.err.is_interactive
     returns: list[float] = []
     waiting: Metrics | None = None

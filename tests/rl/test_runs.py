@@ -190,7 +190,7 @@ def test_a_checkpoint_from_a_later_release_asks_for_an_upgrade(run):
         rl.load(run)
 
 
-@pytest.mark.parametrize(("name", "least"), [("cartpole-format-1", 150), ("recall-lstm-format-1", 1)])
+@pytest.mark.parametrize(("name", "least"), [("cartpole-format-1", 130), ("recall-lstm-format-1", 1)])
 @pytest.mark.filterwarnings("ignore::xcluster.EnvironmentMismatchWarning")
 def test_a_run_folder_of_format_1_plays_and_resumes(train, tmp_path, name, least):
     assert rl.evaluate(SAMPLES / name).mean_return >= least

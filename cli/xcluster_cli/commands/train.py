@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from xcluster_cli import detach
+
 
 def _names_a_file(target: str) -> bool:
     return target.lower().endswith((".yaml", ".yml", ".json")) or os.path.isfile(target)
@@ -29,6 +31,7 @@ def _names_a_file(target: str) -> bool:
 @click.option("--resume", metavar="DIR", help="Continue from a run folder, or from one of its checkpoints.")
 @click.option("--address", metavar="HOST:PORT", help="The cluster (default: XCLUSTER_ADDRESS, else an embedded one).")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@detach.options
 def command(target: str | None, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Train a policy on a gymnasium environment, or as a YAML file says.
 
@@ -39,6 +42,7 @@ def command(target: str | None, assignments: tuple[str, ...], as_json: bool, **o
       xcluster train CartPole-v1 --target-return 475
       xcluster train experiment.yaml --import my_envs --set lr=1e-4 --out runs/first
       xcluster train --resume runs/first --steps 2M
+      xcluster train CartPole-v1 --detach --gpus 1
     """
     from xcluster import rl
 

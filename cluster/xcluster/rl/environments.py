@@ -54,6 +54,15 @@ class Recipe:
             return ""
         return _family(self.source) or (self.source.name if self.source.namespace is None else "")
 
+    @property
+    def home(self) -> list[str]:
+        """The module that defines an environment of the user's, which most likely registers it too."""
+        entry_point = self.source.entry_point if isinstance(self.source, EnvSpec) else ""
+        module = (
+            entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+        )
+        return [] if module.partition(".")[0] in ("", "__main__", "gymnasium", "ale_py", "xcluster") else [module]
+
     def make(self, **extra: Any) -> Env:
         try:
             env = self._construct(self.kwargs | extra)

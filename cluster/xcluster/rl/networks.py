@@ -62,14 +62,14 @@ def _cnn(channels: int, height: int, width: int) -> nn.Module:
 class Features(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.cnns = nn.ModuleDict({key: _cnn(*shape) for key, shape in blueprint.encoder.images.items()})
+        self.cnns = nn.ModuleDict({key: _cnn(*image.shape) for key, image in blueprint.encoder.images.items()})
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         if not self.cnns:
             return observations[VECTOR]
         # Convolutions on a CPU are much faster with the channels last.
         images = {key: observations[key].contiguous(memory_format=torch.channels_last) for key in self.cnns}
-        return torch.cat([observations[VECTOR], *(cnn(images[key] / 255) for key, cnn in self.cnns.items())], 1)
+        return torch.cat([observations[VECTOR], *(cnn(images[key]) for key, cnn in self.cnns.items())], 1)
 
 
 class CustomFeatures(nn.Module):
@@ -90,7 +90,7 @@ class CustomFeatures(nn.Module):
                 columns = observations[VECTOR][:, part.columns]
                 value = columns if part.one_hot else columns.reshape(-1, *part.shape)
             else:
-                value = observations[part.key] / 255
+                value = observations[part.key]
             *branches, leaf = (None, *part.path)
             node = tree
             for branch in branches:
@@ -125,6 +125,7 @@ class Body(nn.Module):
 class ActorCritic(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
+        self._images = blueprint.encoder.images
         head_width = blueprint.distribution.head_width
         gaussian = blueprint.distribution.output_width > head_width
         self.log_std = nn.Parameter(torch.full((head_width,), blueprint.log_std)) if gaussian else None
@@ -132,7 +133,7 @@ class ActorCritic(nn.Module):
             self.features = (CustomFeatures if blueprint.custom else Features)(blueprint)
             with torch.no_grad():
                 blank = blueprint.encoder.allocate(2)
-                sample = self.features.eval()({key: Device("cpu").put(array) for key, array in blank.items()})
+                sample = self.eval()._features({key: Device("cpu").put(array) for key, array in blank.items()})
         except Exception as error:
             if blueprint.custom is None:
                 raise
@@ -146,10 +147,15 @@ class ActorCritic(nn.Module):
         self.value_body = None if blueprint.share_layers else Body(blueprint, sample.shape[1])
         self.value_head = _initialized(nn.Linear(self.policy_body.width, 1), HEAD_GAINS["value"])
 
+    def _features(self, observations: dict[str, Tensor]) -> Any:
+        return self.features(
+            observations | {key: observations[key] / image.white for key, image in self._images.items()}
+        )
+
     def forward(
         self, observations: dict[str, Tensor], memory: Tensor, segments: Segments | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        features = self.features(observations)
+        features = self._features(observations)
         if self._has_heads:
             outputs, values = features
         elif self.value_body is None:

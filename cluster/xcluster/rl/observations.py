@@ -35,16 +35,23 @@ class Part(NamedTuple):
         return "".join(f"[{step!r}]" for step in self.path) + (" " if self.path else "")
 
 
+class Image(NamedTuple):
+    shape: tuple[int, ...]  # channels first
+    dtype: type[np.generic]
+    white: int  # the value of a full pixel
+
+
 class Encoder:
     def __init__(self, space: Space[Any]) -> None:
         self.parts: list[Part] = []
-        self.images: dict[str, tuple[int, ...]] = {}
+        self.images: dict[str, Image] = {}
         self.width = 0
         for path, leaf in _leaves(space, ()):
             shape = tuple(leaf.shape or ())
-            if _is_image(leaf):
+            if white := _white(leaf):
                 key, channels_last = f"image{len(self.images)}", len(shape) == 3 and shape[2] < shape[0]
-                self.images[key] = (shape[2], *shape[:2]) if channels_last else (1, *shape)[-3:]
+                stored = (shape[2], *shape[:2]) if channels_last else (1, *shape)[-3:]
+                self.images[key] = Image(stored, np.uint8 if leaf.dtype == np.uint8 else np.float32, white)
                 self.parts.append(Part(path, shape, key, slice(0), [], channels_last))
                 continue
             one_hot = discrete_components(leaf)
@@ -53,7 +60,7 @@ class Encoder:
             self.width += width
 
     def allocate(self, *leading: int) -> Arrays:
-        images = {key: np.zeros((*leading, *shape), np.uint8) for key, shape in self.images.items()}
+        images = {key: np.zeros((*leading, *image.shape), image.dtype) for key, image in self.images.items()}
         return {VECTOR: np.zeros((*leading, self.width), np.float32), **images}
 
     def batch_size(self, observation: Any) -> int | None:
@@ -81,8 +88,8 @@ class Encoder:
                     _write_one_hot(part, value.ravel().tolist(), into[VECTOR][row, part.columns])
                 elif part.key == VECTOR:
                     into[VECTOR][row, part.columns] = value.ravel()
-                elif value.dtype != np.uint8 and not ((value >= 0) & (value <= 255)).all():
-                    raise BadObservation(f"{part.label}holds NaN or a pixel outside 0 to 255")
+                elif value.dtype != np.uint8 and not (abs(value - 127.5) < 128.5).all():
+                    raise BadObservation(f"{part.label}holds NaN or a pixel outside its range")
                 else:
                     into[part.key][row] = value.transpose(2, 0, 1) if part.channels_last else value
             except BadObservation:
@@ -127,7 +134,11 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[tuple[An
         yield path, space
 
 
-def _is_image(space: Space[Any]) -> bool:
-    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
-        return False
-    return bool(space.high.max() == 255) and sorted(space.shape)[-2] >= 5
+def _white(space: Space[Any]) -> int:
+    """The top of the range, for a space that looks like an image; else 0."""
+    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3) or sorted(space.shape)[-2] < 5:
+        return 0
+    low, high = space.low.min(), space.high.max()
+    # With two axes, only bytes are surely pixels: anything else may be a table.
+    pixels = high in (1, 255) if len(space.shape) == 3 else high == 255 and space.dtype == np.uint8
+    return int(high) if low == 0 and pixels else 0

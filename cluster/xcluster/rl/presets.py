@@ -27,24 +27,30 @@ _ALGORITHMS: dict[str, Settings] = {
     },
 }
 
-_CARTPOLE: Settings = {
-    "steps": 100_000,
-    "batch_size": 256,
-    "minibatch_size": 256,
-    "epochs": 20,
-    "lr": _decay(1e-3),
-    "clip": _decay(0.2),
-    "gamma": 0.98,
-    "gae_lambda": 0.8,
-}
-_HIDDEN_VELOCITY = {"lstm": True, "hidden": [64], "activation": "relu", **_FILTERS}
+_MEMORY = {"lstm": True, "lstm_size": 32, "sequence_length": 16, "hidden": [64], "activation": "relu", **_FILTERS}
 _ATARI = {"steps": 10_000_000, "entropy_coef": 0.01, "clip_rewards": True}
 
 _TASKS: dict[tuple[str, str], Settings] = {
-    ("ppo", "CartPole"): _CARTPOLE,
+    ("ppo", "CartPole"): {
+        "steps": 100_000,
+        "batch_size": 256,
+        "minibatch_size": 256,
+        "epochs": 20,
+        "lr": _decay(1e-3),
+        "clip": _decay(0.2),
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+    },
     ("a2c", "CartPole"): {"steps": 500_000, "lr": _decay(7e-4)},
-    ("ppo", "CartPoleNoVel"): _CARTPOLE | _HIDDEN_VELOCITY,
-    ("a2c", "CartPoleNoVel"): {"steps": 500_000, **_HIDDEN_VELOCITY},
+    ("ppo", "CartPoleNoVel"): {
+        "steps": 100_000,
+        "envs": 16,
+        "minibatch_size": 256,
+        "lr": _decay(2e-3),
+        "gae_lambda": 0.9,
+        **_MEMORY,
+    },
+    ("a2c", "CartPoleNoVel"): {"steps": 500_000, **_MEMORY},
     ("ppo", "Acrobot"): {
         "steps": 500_000,
         "envs": 16,

@@ -52,7 +52,7 @@ def resolve(given: Settings, checkpoint: Checkpoint | None) -> tuple[Config, Rec
     stored_config.require_saved(config, "custom_model_kwargs")
     recipe = find_recipe(config.env, config.env_kwargs, config.max_episode_steps, config.imports)
     if checkpoint is None:
-        config = Config(**merge([preset(config.algo, recipe.task), given]))
+        config = Config(**merge([preset(config.algo, recipe.task), given, {"imports": recipe.home}]))
     return dataclasses.replace(config, env=recipe.name) if isinstance(config.env, str) else config, recipe
 
 

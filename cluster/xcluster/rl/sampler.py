@@ -38,8 +38,18 @@ class Plan:
 
     @classmethod
     def of(cls, config: Config, recipe: Recipe, blueprint: Blueprint, send_info: bool) -> Plan:
-        rewards = (config.gamma, config.reward_filter, config.clip_rewards)
-        return cls(recipe, blueprint, config.envs_each, *config.rollout_shape, *rewards, send_info)
+        sequences, sequence_length = config.rollout_shape
+        return cls(
+            recipe=recipe,
+            blueprint=blueprint,
+            envs=config.envs_each,
+            sequences=sequences,
+            sequence_length=sequence_length,
+            gamma=config.gamma,
+            reward_filter=config.reward_filter,
+            clip_rewards=config.clip_rewards,
+            send_info=send_info,
+        )
 
 
 class Rollout(NamedTuple):

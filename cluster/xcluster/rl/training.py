@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -146,7 +145,7 @@ def _new_progress(config: Config, blueprint: Blueprint) -> Progress:
 
 def _require_memory(config: Config, encoder: Encoder) -> None:
     """The learner holds each step twice: in a rollout and in the batch."""
-    step_bytes = 4 * (encoder.width + 8) + sum(map(math.prod, encoder.images.values()))
+    step_bytes = 32 + sum(rows.nbytes for rows in encoder.allocate(1).values())
     needed, memory = (
         2 * step_bytes * config.steps_per_iteration,
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
