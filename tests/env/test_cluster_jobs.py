@@ -121,19 +121,21 @@ def test_a_failure_that_no_check_could_foresee_is_traced_to_the_differing_packag
     printed, warned = drive(
         world,
         """
-        import dates, results
+        import contextlib, dates, results
         @xcluster.remote_class
         class Job:
             def parse(self, text):
                 return dates.parse(text)
             def make(self):
                 return results.make()
+            def refuse(self):
+                raise KeyError("on purpose")
         job = Job()
+        with contextlib.suppress(KeyError):
+            job.refuse()
         print(job.parse("M"), len(seen), refusal(job.make))
-        try:
+        with contextlib.suppress(ValueError):
             job.parse("ME")
-        except ValueError:
-            pass
         """,
     )
     assert printed.startswith("0 0 ")

@@ -37,6 +37,7 @@ LIBRARIES = {
     "crashing": ("1.0", PLAIN, "1.1", "import os; os._exit(9)"),
     "hanging": ("1.0", PLAIN, "1.1", "import time; time.sleep(600)"),
     "proxied": ("1.0", PLAIN + PROXY, "1.1", PLAIN + PROXY),
+    "constants": ("1.0", "G = 9.8; __version__ = '1.0'", "1.1", "G = 9.81; __version__ = '1.1'"),
     "rebuilt": ("1.0", PLAIN, "1.0", PLAIN + " + 1"),
     "edited": ("1.0", PLAIN, "1.0", PLAIN),
     "commented": ("1.0", PLAIN, "1.0", PLAIN),
@@ -107,11 +108,11 @@ def test_a_harmful_difference_is_named_with_its_evidence(pair, name, severity, k
 def test_harmless_differences_raise_no_alarm(pair):
     names = ["minor", "label", "chatty", "commented", "condabuilt", "ported", "ondated", "proxied"]
     body = f"""
-        default.f(x, tries=3), options.f(x), state.Model().predict()
+        default.f(x, tries=3), options.f(x), state.Model().predict(), constants.__version__
         (removed.g if hasattr(removed, "g") else removed.f)(x)
         return [{", ".join(f"{name}.f(x)" for name in names)}]
     """
-    verdict = gate(*pair, script(f"import default, options, removed, state, {', '.join(names)}", body))
+    verdict = gate(*pair, script(f"import constants, default, options, removed, state, {', '.join(names)}", body))
     assert alarms(verdict) == []
     assert {("minor-version", "minor"), ("local-label", "label")} <= {(f.kind, f.subject) for f in verdict.findings}
 
@@ -134,6 +135,7 @@ def test_strict_refuses_a_used_minor_difference_but_no_label_or_unused_package(p
         ("", "import crashing", "None", ("warning", "broken-module", "crashing")),
         ("", "try: import absent\nexcept ImportError: pass", "None", ("warning", "optional-import", "absent")),
         ("", "import extra\nreturn extra.Table()", "None", ("warning", "result-needs-package", "extra")),
+        ("import constants", "return constants.G", "None", ("warning", "changed-constant", "constants")),
         ("import onbase", "onbase.f(x)", "None", ("warning", "major-version", "base")),
         ("import needy", "needy.f(x)", "None", ("warning", "unmet-requirement", "absent")),
     ],
@@ -207,17 +209,17 @@ def test_a_failed_load_lists_another_python_patch_as_a_possible_cause():
     assert all(fact in str(finding) for fact in ("3.11.2", "3.11.7", "SIGSEGV", "possible cause"))
 
 
-def test_a_remote_error_is_blamed_on_a_difference_only_if_it_points_there():
-    driver, worker = (
-        side("the driver", pandas={"version": "2.2.0"}),
-        side("worker a", pandas={"version": "2.1.0", "roots": {"pandas": "/a/pandas"}}),
-    )
-    inside = 'File "/a/pandas/offsets.py", line 1, in to_offset\nValueError: Invalid frequency: ME'
-    (finding,) = job.explain_remote_error(inside, ["pandas"], driver, worker)
-    assert (finding.kind, finding.subject) == ("suspected-cause", "pandas")
-    assert (
-        job.explain_remote_error(
-            'File "/job.py", line 1\nZeroDivisionError: division by zero', ["pandas"], driver, worker
-        )
-        == []
-    )
+@pytest.mark.parametrize(
+    ("file", "line", "theirs", "blamed"),
+    [
+        ("/a/pandas/offsets.py", "raise ValueError(frequency)", "2.1.0", ["pandas"]),
+        ("/job.py", "a, b = frame.pair()", "2.1.0", ["pandas"]),
+        ("/job.py", "raise ValueError(reward)", "2.1.0", []),
+        ("/job.py", "a, b = frame.pair()", "2.2.1", []),
+    ],
+)
+def test_a_remote_error_is_blamed_on_a_difference_unless_the_job_meant_it(file, line, theirs, blamed):
+    driver = side("the driver", pandas="2.2.0", tqdm="4.0")
+    worker = side("worker a", pandas={"version": theirs, "roots": {"pandas": "/a/pandas"}})
+    error = f'Traceback (most recent call last):\n  File "{file}", line 1, in f\n    {line}\nValueError: no\n'
+    assert [finding.subject for finding in job.explain_remote_error(error, ["pandas"], driver, worker)] == blamed

@@ -30,7 +30,7 @@ from xcluster.errors import (
 from xcluster.rpc.findings import from_messages
 from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.version import PROTOCOL
-from xcluster.wire.exceptions import Raised
+from xcluster.wire.exceptions import Raised, rebuild
 from xcluster.wire.values import Encoded
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -119,7 +119,8 @@ class Gate:
         from xcluster.env.failures import explain_remote_error
 
         worker = self._worker(endpoint)
-        findings = explain_remote_error(raised.traceback, set(self._modules), self._driver, worker)
+        error = rebuild(raised).remote_traceback  # With the script's source lines, which the worker lacks.
+        findings = explain_remote_error(error, set(self._modules), self._driver, worker)
         self._warn(
             f"a call failed on {worker.name}, whose environment differs",
             rules.apply_policy(findings, self._settings).findings,

@@ -77,6 +77,10 @@ class Surfaces:
             yield Evidence("missing-attribute", f"the job uses {use.name}, which {self.theirs.version} does not have")
         elif use.call:
             yield from self._of_call(use.name, use.call, mine, other)
+        elif len(values := {mine.get("value", UNCOMPARABLE), other.get("value", UNCOMPARABLE)} - {UNCOMPARABLE}) == 2:
+            about_the_installation = "version" in use.name.lower() or any("/" in value for value in values)
+            if not about_the_installation:
+                yield Evidence("changed-constant", f"{use.name} is {other['value']} instead of {mine['value']}")
 
     def _of_member(self, use: Use) -> Iterator[Evidence]:
         """The receiver's type is unknown, so the likeliest classes that offer this member must all have changed."""

@@ -93,8 +93,10 @@ def explain_remote_error(error: str, modules: Iterable[str], driver: Side, worke
     about_names = any(
         re.match(r"[\w.]*(Import|ModuleNotFound|Attribute|Type|NotInstalled)\w*:", line) for line in raised
     )
-    # Any other error outside the libraries is the job's own.
     clues = [*re.findall(r'File "([^"]+)"', error), *(raised if about_names else ())]
+    # An error that the job raises on purpose is its own. Any other may come from what a library returned.
+    last_frame = error.rpartition('  File "')[2]
+    deliberate = re.search(r"(?m)^\s+raise\b", last_frame) and not about_names
     why = f"a call failed with {raised[-1][:300] if raised else 'an error'}; this difference may be the cause"
     return [
         Finding(
@@ -106,7 +108,7 @@ def explain_remote_error(error: str, modules: Iterable[str], driver: Side, worke
             why,
             fix_for(name, driver, worker),
         )
-        for name in suspects(" ".join(clues), modules if about_names else (), here, there)
+        for name in suspects(" ".join(clues), () if deliberate else modules, here, there)
         if name in here.packages and difference(name, here, there) != "patch"
     ]
 

@@ -101,7 +101,7 @@ def _describe_members(cls: type, members: list[str]) -> dict[str, Any]:
 def _describe_value(value: Any, skip_self: bool = False) -> dict[str, Any]:
     described: dict[str, Any] = {}
     if not callable(value):
-        return described
+        return {"value": _default(value)}
     with contextlib.suppress(Exception):  # Compiled functions often have no signature.
         parameters = list(inspect.signature(value).parameters.values())[skip_self:]
         described["parameters"] = [[p.name, p.kind.name, _default(p.default)] for p in parameters]
