@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command("down")
+@click.argument("path", metavar="[FILE]", required=False, type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Forget workers that cannot be reached, instead of keeping their records.")
+def command(path: Path | None, force: bool) -> None:
+    """Remove what `xcluster up` made: its controller, its workers, and the master if it started that.
+
+    It goes by its records, so the file may have changed or gone. With no FILE, it takes the one that is up.
+
+    \b
+    Example:
+      xcluster down cluster.yaml
+    """
+    from xcluster.launch import lifecycle
+    from xcluster_cli import output
+
+    if not (ledger := lifecycle.find_launch(path)):
+        output.out.print(output.printable(f"{path} is not up.") if path else "Nothing is up.")
+        return
+    failed = False
+    for what, error in lifecycle.down(ledger, force):
+        if not error:
+            output.out.print(output.printable(f"Stopped {what}."))
+        else:
+            failed = True
+            (output.show_warning if force else output.show_error)(f"cannot stop {what}: {error}")
+    if failed and not force:
+        output.err.print("They stay on record. Run this again when they can be reached, or add --force to forget them.")
+        sys.exit(1)

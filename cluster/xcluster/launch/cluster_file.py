@@ -1,0 +1,192 @@
+"""cluster.yaml: a master, and groups of workers."""
+
+from __future__ import annotations
+
+import importlib
+import ipaddress
+import os
+import re
+import socket
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from xcluster.env.settings import POLICIES
+from xcluster.errors import InputError, XClusterError
+from xcluster.host.text import read_text
+from xcluster.launch.interface import Launcher
+from xcluster.launch.options import Options, nearest, parse_options
+from xcluster.launch.scaling import Limits
+from xcluster.rpc.address import DEFAULT_PORT, Address
+
+MAX_BYTES = 256 * 1024
+MAX_WORKERS = 10_000
+ENTRY_POINTS = "xcluster.launchers"
+
+_BUILT_IN = {"ssh": "SshLauncher", "slurm": "SlurmLauncher", "ray": "RayLauncher"}
+_SIZE_KEYS = frozenset({"count", "min", "max", "idle_seconds"})
+_WORKER_KEYS = frozenset({"python", "activate", "sync", "data_port", "advertise"})
+
+
+@dataclass(frozen=True)
+class Master:
+    address: Address  # as workers reach it
+    bind: str  # empty for a master that `up` may not start
+    policy: str | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Workers that are all alike. Each of a group's `hosts` is a group of its own."""
+
+    name: str
+    launcher: Launcher
+    settings: dict[str, Any]  # all but the size, as JSON data; a worker is replaced when these change
+    limits: Limits
+    python: str
+    activate: str
+    sync: bool
+    connect_options: tuple[str, ...]
+
+    @property
+    def is_host(self) -> bool:
+        return "host" in self.settings
+
+    @classmethod
+    def from_options(cls, name: str, options: Options) -> Group:
+        launcher = _launcher_class(options)(options)
+        activate = options.text("activate", "").strip()
+        python = options.text("python", "python3" if activate else launcher.python)
+        if not python.strip() or python.startswith("-"):
+            raise options.error("python", f"python must name an interpreter, not {python!r}")
+        connect_options = []
+        if port := options.whole("data_port", 0, most=65535):
+            connect_options.append(f"--data-port={port}")
+        if advertise := options.text("advertise", ""):
+            connect_options.append(f"--advertise={advertise}")
+        settings, limits = options.plain(without={*_SIZE_KEYS, "hosts"}), _limits(options, launcher)
+        return cls(name, launcher, settings, limits, python, activate, options.flag("sync"), tuple(connect_options))
+
+    @classmethod
+    def recorded(cls, name: str, settings: dict[str, Any]) -> Group:
+        """The group that once started a worker, now with no use for any."""
+        return cls.from_options(name, Options({**settings, "count": "0"}, f"the record of {name}"))
+
+
+@dataclass(frozen=True)
+class ClusterFile:
+    path: Path
+    text: str
+    master: Master
+    groups: list[Group]
+    exit_after: float
+
+
+def read_cluster_file(path: Path) -> ClusterFile:
+    return parse_cluster_file(read_text(path, MAX_BYTES), path)
+
+
+def parse_cluster_file(text: str, path: Path) -> ClusterFile:
+    top = parse_options(text, str(path))
+    top.allow_only({"master", "workers", "exit_after"})
+    master = _master(top.table("master"))
+    if "workers" not in top:
+        raise top.error("workers", "workers is missing: give it a named group, with a `launcher`")
+    workers, groups = top.table("workers"), []
+    if "launcher" in workers and isinstance(workers.plain(())["launcher"], str):
+        raise workers.error("launcher", "launcher belongs in a named group: put a line such as `lab:` above it")
+    for name, options in workers.tables().items():
+        if not re.fullmatch(r"\w[\w.-]{0,62}", name):
+            raise options.error("", f"a group's name is made of letters, digits, '-' and '_', not {name!r}")
+        groups += _groups(name, options)
+    return ClusterFile(Path(os.path.realpath(path)), text, master, groups, top.number("exit_after", 300, least=1))
+
+
+def _master(options: Options) -> Master:
+    options.allow_only({"address", "host", "port", "bind", "policy"})
+    if "address" in options:
+        for key in ("host", "port", "bind", "policy"):
+            if key in options:
+                raise options.error(key, f"{key} is for a master that `up` starts, and address for one that runs")
+        return Master(_address(options, "address", options.text("address")), "", None)
+    port = options.whole("port", DEFAULT_PORT, 1, 65535)
+    address = _address(options, "host", str(Address(options.text("host", socket.gethostname()).strip("[] "), port)))
+    everywhere = "::" if ":" in address.host else "0.0.0.0"
+    bind = options.text("bind", address.host if _names_loopback(address.host) else everywhere).strip("[] ")
+    policy = options.text("policy", "").strip().lower() or None
+    if policy and policy not in POLICIES:
+        raise options.error("policy", f"unknown policy {policy!r}; {nearest(policy, POLICIES, 'policy')}")
+    return Master(address, _address(options, "bind", str(Address(bind, port))).host, policy)
+
+
+def _address(options: Options, key: str, text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except InputError as error:
+        problem = str(error) if key == "address" else f"{key} must be a host name or an IP address, without a port"
+        raise options.error(key, problem) from None
+
+
+def _names_loopback(host: str) -> bool:
+    """Not by look-up: many machines resolve their own name to loopback, while others reach them by it."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _groups(name: str, options: Options) -> list[Group]:
+    keys = _launcher_class(options).keys | _WORKER_KEYS | _SIZE_KEYS
+    if "host" not in keys:
+        options.allow_only({*keys, "launcher"})
+        return [Group.from_options(name, options)]
+    options.allow_only({*keys, "launcher", "hosts"} - {"host"})
+    groups: dict[str, Group] = {}
+    for entry in options.entries("hosts", short_for="host"):
+        entry.allow_only(keys)
+        if (host := entry.text("host")) in groups:
+            raise entry.error("host", f"{host} is listed twice; give it `count: 2`, or put it in two groups")
+        groups[host] = Group.from_options(f"{name}/{host}", entry.with_defaults(options))
+    return list(groups.values())
+
+
+def _limits(options: Options, launcher: Launcher) -> Limits:
+    idle_seconds = options.number("idle_seconds", 300)
+    if "min" not in options and "max" not in options:
+        count = options.whole("count", 1, most=MAX_WORKERS)
+        return Limits(count, count, idle_seconds)
+    if "count" in options:
+        raise options.error("count", "give count, or min and max, but not both")
+    if "max" not in options:
+        raise options.error("min", "min needs a max")
+    least = options.whole("min", 0, most=MAX_WORKERS)
+    most = options.whole("max", 0, least, MAX_WORKERS)
+    if least < most and not launcher.cpus:
+        raise options.error("max", "scaling needs the size of a worker: give cpus")
+    return Limits(least, most, idle_seconds)
+
+
+def _launcher_class(options: Options) -> type[Launcher]:
+    if "launcher" not in options:  # perhaps misspelled
+        known = [key for name in _BUILT_IN for key in _built_in(name).keys]
+        options.allow_only({*known, *_WORKER_KEYS, *_SIZE_KEYS, "launcher", "hosts"})
+    name = options.text("launcher").strip().lower()
+    if name in _BUILT_IN:
+        return _built_in(name)
+    installed = {point.name.lower(): point for point in entry_points(group=ENTRY_POINTS)}
+    if name not in installed:
+        hint = nearest(name, {*_BUILT_IN, *installed}, "launcher")
+        raise options.error("launcher", f"unknown launcher {name!r}; {hint}")
+    try:
+        found = installed[name].load()
+    except Exception as error:
+        raise XClusterError(f"the launcher {name} ({installed[name].value}) does not load: {error!r}") from None
+    if not (isinstance(found, type) and issubclass(found, Launcher)):
+        raise XClusterError(f"the launcher {name} ({installed[name].value}) is no subclass of Launcher")
+    return found
+
+
+def _built_in(name: str) -> type[Launcher]:
+    found: type[Launcher] = getattr(importlib.import_module(f"xcluster.launch.engines.{name}"), _BUILT_IN[name])
+    return found

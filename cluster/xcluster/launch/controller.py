@@ -1,0 +1,208 @@
+"""The process that stays after `up`, to replace and scale workers. All that it must remember is in the ledger."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from xcluster.client.admin import Admin
+from xcluster.errors import XClusterError
+from xcluster.host import daemon, records
+from xcluster.host.limits import raise_descriptor_limit
+from xcluster.launch import commands
+from xcluster.launch.census import Census
+from xcluster.launch.cluster_file import ClusterFile, Group, parse_cluster_file
+from xcluster.launch.interface import Worker
+from xcluster.launch.ledger import Ledger, by_group
+from xcluster.launch.pool import Pool, Row, explain
+from xcluster.launch.scaling import Size, pack
+
+BUSY_TICK_SECONDS = 0.2
+TICK_SECONDS = 1.0
+DECLARED_SECONDS = 30.0
+CALL_GRACE_SECONDS = 3.0
+
+log = logging.getLogger("xcluster")
+
+
+class Controller:
+    def __init__(self, file: ClusterFile, ledger: Ledger, admin: Admin) -> None:
+        self._file = file
+        self._ledger = ledger
+        self._admin = admin
+        self._stopping = False
+        self._abandoning = False
+        self._news = threading.Condition()
+        self._orders: tuple[Census, dict[int, int]] | None = None
+        self._published: list[Row] | None = None
+        self._declared: tuple[list[tuple[float, int]], float] = ([], 0.0)
+        self._pools = self._make_pools()
+        self._threads = [threading.Thread(target=self._tend, args=(pool,), daemon=True) for pool in self._pools]
+
+    def _make_pools(self) -> list[Pool]:
+        """One for each group of the file, and one that winds down for each group that has changed or gone."""
+        names: list[list[str]] = [[] for _ in self._file.groups]
+        groups = list(self._file.groups)
+        for entries in by_group(self._ledger.entries()):
+            _, name, settings = entries[0]
+            same = [i for i, group in enumerate(groups) if (group.name, group.settings) == (name, settings)]
+            if not same:
+                groups.append(Group.recorded(name, settings))
+                names.append([])
+            names[same[0] if same else -1] += [entry.name for entry in entries]
+        return [
+            Pool(group, self._ledger, adopted, self._worker, self._drain, time.monotonic)
+            for group, adopted in zip(groups, names, strict=True)
+        ]
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        for thread in self._threads:
+            thread.start()
+        heard_at = time.monotonic()
+        while not self._stopping:
+            try:
+                self._tick()
+                heard_at = time.monotonic()
+            except XClusterError as error:
+                self._publish([Row("master", "", "failed", str(error))])
+                if time.monotonic() - heard_at > self._file.exit_after:
+                    log.warning("no master for %g s: stopping every worker", self._file.exit_after)
+                    self._abandoning = True
+                    break
+            unsettled = any(row.state in ("starting", "stopping") for row in self._published or ())
+            until = time.monotonic() + (BUSY_TICK_SECONDS if unsettled else TICK_SECONDS)
+            while time.monotonic() < until and not self._stopping:
+                time.sleep(0.1)
+        self._finish()
+
+    def _tick(self) -> None:
+        census = Census.of(self._admin.status(), self._ledger)
+        self._declare()
+        self._publish([row for pool in self._pools for row in pool.rows])
+        with self._news:
+            self._orders = census, self._demands(census)
+            self._news.notify_all()
+
+    def _demands(self, census: Census) -> dict[int, int]:
+        """Groups take the waiting actors in the file's order. One that is failing passes them on as well."""
+        waiting, demands = census.waiting, {}
+        for pool in self._pools:
+            group = pool.group
+            if group.launcher.cpus and not (pool.failure and group.limits.least == group.limits.most):
+                size = Size.of(group.launcher.cpus, group.launcher.gpus)
+                demands[id(pool)], left = pack(waiting, size, group.limits.most - census.ready[group.name])
+                waiting = waiting if pool.failure else left
+        return demands
+
+    def _declare(self) -> None:
+        launchers = [pool.group.launcher for pool in self._pools if pool.group.limits.most]
+        shapes = sorted({(launcher.cpus, launcher.gpus) for launcher in launchers if launcher.cpus})
+        if shapes != self._declared[0] or time.monotonic() - self._declared[1] > DECLARED_SECONDS / 3:
+            self._admin.declare_capacity(self._ledger.id, shapes, DECLARED_SECONDS)
+            self._declared = shapes, time.monotonic()
+
+    def _publish(self, rows: list[Row]) -> None:
+        if rows != self._published:
+            with contextlib.suppress(XClusterError):  # a full disk must not pass for a lost master
+                self._ledger.set_progress([row._asdict() for row in rows])
+                self._published = rows
+
+    def _tend(self, pool: Pool) -> None:
+        orders = None
+        while True:
+            with self._news:
+                while self._orders is orders and not pool.stopping:
+                    self._news.wait()
+                orders = self._orders
+            if pool.stopping or orders is None:
+                break
+            try:
+                pool.step(orders[0], orders[1].get(id(pool), 0), not self._host_is_taken(pool))
+            except Exception as error:
+                pool.rows = [Row(pool.group.name, "", "failed", explain(error))]
+                time.sleep(10 * TICK_SECONDS)
+        if self._abandoning:
+            pool.abandon()
+        pool.group.launcher.close()
+
+    def _host_is_taken(self, pool: Pool) -> bool:
+        """No scheduler keeps two workers on one host off each other's GPUs and data port."""
+        others = (other for other in self._pools if other is not pool and other.group.name == pool.group.name)
+        return pool.group.is_host and any(map(len, others))
+
+    def _worker(self, group: Group, name: str) -> Worker:
+        command = commands.worker_command(self._file, group, name)
+        stdin = self._sync_request if group.sync else self._request
+        return Worker(name, self._ledger.folder, command, stdin, self._file.exit_after)
+
+    @functools.cached_property
+    def _request(self) -> bytes:
+        return commands.request(token=self._admin.target.token.reveal())
+
+    @functools.cached_property
+    def _sync_request(self) -> bytes:
+        return commands.request(token=self._admin.target.token.reveal(), sync=commands.sync_fields(self._admin))
+
+    def _drain(self, worker: str) -> None:
+        with contextlib.suppress(XClusterError):  # it has just left, or is asked again at the next step
+            self._admin.drain(worker)
+
+    def _finish(self) -> None:
+        """No call to an engine may outlive this process, or it could start a worker behind the back of `down`."""
+        with self._news:
+            for pool in self._pools:
+                pool.stopping = True
+            self._news.notify_all()
+        while self._abandoning and not self._stopping and not self._join(0.1):
+            pass
+        if self._join(CALL_GRACE_SECONDS):
+            return
+        for _ in range(10):
+            for child in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+            if self._join(0.2):
+                return
+
+    def _join(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in self._threads)
+
+
+def main() -> None:
+    settings: dict[str, Any] = daemon.read_settings()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    raise_descriptor_limit()
+    # Engines hand their caller's variables on to jobs, and store them.
+    for name in ("XCLUSTER_TOKEN", "XCLUSTER_ADDRESS"):
+        os.environ.pop(name, None)
+    try:
+        file = parse_cluster_file(settings["text"], Path(settings["file"]))
+        ledger = Ledger.of(file.path)
+        admin = Admin(settings["address"], settings["token"])
+        controller = Controller(file, ledger, admin)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: controller.stop())
+        records.record_self("controller", admin.address)
+        ledger.claim("controller", os.getpid())
+    except XClusterError as error:
+        daemon.send_error(error)
+        os._exit(1)
+    daemon.send_report({"pid": os.getpid()})
+    controller.run()
+    records.forget(os.getpid())
+    os._exit(0)

@@ -1,0 +1,218 @@
+"""`up` and `down`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from xcluster.client.admin import Admin
+from xcluster.env.settings import load_settings
+from xcluster.errors import InputError, XClusterError
+from xcluster.host import records
+from xcluster.host.daemon import Child
+from xcluster.host.home import home
+from xcluster.host.records import Record
+from xcluster.launch import commands, local
+from xcluster.launch.cluster_file import ClusterFile, Group, Master
+from xcluster.launch.interface import Worker
+from xcluster.launch.ledger import Entry, Launch, Ledger, by_group
+from xcluster.launch.pool import Row, explain
+from xcluster.rpc.address import Address, dialable, is_loopback
+from xcluster.rpc.options import MasterOptions
+
+MAX_PARALLEL_STOPS = 64
+
+
+class Up(NamedTuple):
+    ledger: Ledger
+    address: str  # as this machine reaches the master
+    started_master: bool
+    controller: int
+
+
+class Removal(NamedTuple):
+    what: str
+    error: str = ""
+
+
+def enter_folder_of(file: Path) -> None:
+    """Relative paths in a cluster file start from its folder, for every launcher."""
+    if "XCLUSTER_HOME" in os.environ:
+        os.environ["XCLUSTER_HOME"] = str(home())
+    with contextlib.suppress(OSError):
+        os.chdir(file.parent)
+
+
+def up(file: ClusterFile, token: str | None) -> Up:
+    """Returns once a controller has the file. A new one takes over each time, with this shell's ssh agent."""
+    ledger = Ledger.of(file.path)
+    launch = Launch(str(file.path), socket.gethostname(), str(file.master.address))
+    with ledger.locked():
+        before = ledger.launch()
+        if before and before != launch:
+            raise InputError(
+                f"{file.path} is up with a master at {before.address}, from {before.host}. "
+                f"First run there: {down_command(file.path)}"
+            )
+        ledger.open(launch)
+        try:
+            address, own_token = _master(file, ledger)
+            with Admin(address, own_token or token) as admin:
+                _check_master(file.master, admin)
+                token = admin.target.token.reveal()
+        except BaseException:
+            if not before and not ledger.process("master"):
+                ledger.remove()
+            raise
+        if previous := ledger.process("controller"):
+            local.stop([previous])
+        settings = {"file": str(file.path), "text": file.text, "address": address, "token": token}
+        child = Child("xcluster.launch.controller", settings, ledger.log)
+        pid = child.report()["pid"]
+        child.leave_running()
+    return Up(ledger, address, bool(own_token), pid)
+
+
+def down_command(path: Path | str) -> str:
+    return f"xcluster down {shlex.quote(str(path))}"
+
+
+def _running_master(master: Master) -> Record | None:
+    here = local.processes_of(Address(dialable(master.bind), master.address.port))
+    return next((record for record in here if record.role == "master"), None)
+
+
+def _master(file: ClusterFile, ledger: Ledger) -> tuple[str, str | None]:
+    """Its address from this machine, and its token if it had to be started."""
+    master = file.master
+    if not master.bind:
+        return str(master.address), None
+    if running := _running_master(master):
+        return running.address, None
+    restart = f"{down_command(file.path)} && xcluster up {shlex.quote(str(file.path))}"
+    settings = load_settings(file.path.parent, master.policy).to_json()
+    try:
+        child, report = local.start_master(MasterOptions(settings, master.bind, master.address.port, restart=restart))
+    except XClusterError as error:
+        raise type(error)(str(error).replace("--port", "`port` under `master`")) from None
+    try:
+        ledger.claim("master", report["pid"])
+    except BaseException:
+        child.stop()
+        raise
+    child.leave_running()
+    return report["address"], report["token"]
+
+
+def _check_master(master: Master, admin: Admin) -> None:
+    stop = f"xcluster stop --address {admin.address}"
+    if master.bind and not is_loopback(master.bind) and not admin.target.authority:
+        raise XClusterError(f"the master at {admin.address} lets in no other machine. End it first: {stop}")
+    if master.policy and (policy := admin.status()["master"]["policy"]) != master.policy:
+        raise XClusterError(f"the master at {admin.address} has the policy {policy}. To change it, end it: {stop}")
+
+
+def watch(launched: Up, queue_seconds: float) -> Iterator[list[Row]]:
+    """The workers' states, at each change, until each has a verdict or has been queued for that long."""
+    birth, deadline, shown = records.birth_of(launched.controller), time.monotonic() + queue_seconds, None
+    while birth and records.birth_of(launched.controller) == birth:
+        progress = launched.ledger.progress()
+        if progress["pid"] == launched.controller:
+            rows = [Row(**row) for row in progress["rows"]]
+            if rows != shown:
+                yield (shown := rows)
+            awaited = ("starting", "stopping", "queued") if time.monotonic() < deadline else ("starting", "stopping")
+            if not any(row.state in awaited and not row.retry for row in rows):
+                return
+        time.sleep(0.05)
+    raise XClusterError(f"the controller has ended, or another `up` has taken over; its log is {launched.ledger.log}")
+
+
+def dry_run(file: ClusterFile) -> Iterator[str]:
+    """What `up` would run, judged by the records alone: no engine is asked."""
+    ledger, master = Ledger.of(file.path), file.master
+    if not master.bind or _running_master(master):
+        yield f"master: use the one at {master.address}"
+    else:
+        policy = f" --policy {master.policy}" if master.policy else ""
+        yield f"master: xcluster start --host {master.bind} --port {master.address.port} --cpus 0{policy}"
+    entries = ledger.entries()
+    for group in file.groups:
+        least, most, _ = group.limits
+        own = [entry for entry in entries if (entry.group, entry.settings) == (group.name, group.settings)]
+        entries = [entry for entry in entries if entry not in own]
+        steps = {"keep": min(len(own), most), "stop": len(own) - most, "start": least - len(own)}
+        plan = [f"{verb} {workers(count)}" for verb, count in steps.items() if count > 0]
+        plan += [f"scale up to {workers(most)}"] * (least < most)
+        yield f"\n{group.name}: {', '.join(plan) or 'no workers'}"
+        if len(own) < most:
+            name = f"xcluster-{ledger.id}-NAME"
+            yield group.launcher.describe(Worker(name, ledger.folder, commands.worker_command(file, group, name)))
+    for outdated in by_group(entries):
+        yield f"\n{outdated[0].group}: stop {workers(len(outdated))} with other settings"
+
+
+def workers(count: int) -> str:
+    return f"{count} worker" + "s" * (count != 1)
+
+
+def find_launch(file: Path | None) -> Ledger | None:
+    if file is not None:
+        return ledger if (ledger := Ledger.of(file)).launch() else None
+    ledgers = Ledger.all()
+    if len(ledgers) > 1:
+        files = [launch.file for ledger in ledgers if (launch := ledger.launch())]
+        raise InputError("several cluster files are up; choose one:" + "".join(f"\n  {down_command(f)}" for f in files))
+    return ledgers[0] if ledgers else None
+
+
+def down(ledger: Ledger, force: bool) -> Iterator[Removal]:
+    """Workers that cannot be stopped stay on record for the next `down`, unless `force` is given."""
+    with ledger.locked():
+        if not (launch := ledger.launch()):
+            return
+        if launch.host != socket.gethostname() and not force:
+            raise InputError(f"`up` ran on {launch.host}, so run this there. If that machine is gone, add --force.")
+        enter_folder_of(Path(launch.file))
+        if controller := ledger.process("controller"):
+            local.stop([controller])
+            yield Removal(f"the controller (pid {controller.pid})")
+        with ThreadPoolExecutor(MAX_PARALLEL_STOPS) as threads:
+            yield from threads.map(lambda entries: _stop_group(ledger, entries), by_group(ledger.entries()))
+        if master := ledger.process("master"):
+            if heir := _other_user(ledger, launch):
+                heir.claim("master", master.pid)
+            else:
+                local.stop([master])
+                yield Removal(f"the master at {master.address} (pid {master.pid})")
+        if force or not ledger.entries():
+            ledger.remove()
+
+
+def _stop_group(ledger: Ledger, entries: list[Entry]) -> Removal:
+    what = f"{workers(len(entries))} of {entries[0].group}"
+    try:
+        with contextlib.closing(Group.recorded(entries[0].group, entries[0].settings).launcher) as launcher:
+            launcher.stop([Worker(entry.name, ledger.folder) for entry in entries])
+    except Exception as error:
+        return Removal(what, explain(error))
+    for entry in entries:
+        ledger.forget(entry.name)
+    return Removal(what)
+
+
+def _other_user(ledger: Ledger, launch: Launch) -> Ledger | None:
+    """Another cluster file whose controller uses the same master. That master then ends with it."""
+    port = Address.parse(launch.address).port
+    sharing = {record.pid for record in local.processes_of(Address("127.0.0.1", port))}
+    for other in Ledger.all():
+        if other.id != ledger.id and (controller := other.process("controller")) and controller.pid in sharing:
+            return other
+    return None

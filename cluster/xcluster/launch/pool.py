@@ -1,0 +1,241 @@
+"""Keeping one group at its size. Each pool has a thread of its own, so a host that hangs delays no other."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from xcluster.errors import XClusterError
+from xcluster.launch.census import Census
+from xcluster.launch.cluster_file import Group
+from xcluster.launch.interface import NotStartedError, Sighting, Worker
+from xcluster.launch.ledger import Entry, Ledger
+from xcluster.launch.scaling import Standing, decide
+
+SLOWEST_POLL_SECONDS = 10.0
+FIRST_RETRY_SECONDS = 10.0
+LAST_RETRY_SECONDS = 300.0
+LOST_SECONDS = 120.0  # for a worker that runs, and has not come back to the master
+
+log = logging.getLogger("xcluster")
+
+
+class Row(NamedTuple):
+    """One line of what `up` shows."""
+
+    group: str
+    name: str
+    state: str  # starting, queued, ready, draining or failed
+    message: str = ""
+    worker: dict[str, Any] | None = None  # id, host, cpus, gpus and findings, once it has joined
+    retry: bool = False
+
+
+@dataclass
+class _Member:
+    name: str
+    began: float  # or was last seen at the master
+    needed_at: float
+    adopted: bool = False  # from an earlier controller, so its end is not news
+    retry: bool = False
+    seen: Sighting = field(default_factory=lambda: Sighting("running"))
+    row: dict[str, Any] | None = None
+    busy: bool = False
+    has_joined: bool = False
+    leaving: str = ""  # why
+    trouble: str = ""  # why the engine could not be asked about it
+    polled_at: float = -1e9
+    stop_at: float = 0.0
+
+    @property
+    def state(self) -> str:
+        return self.row["state"] if self.row else "absent"
+
+
+class Pool:
+    def __init__(
+        self,
+        group: Group,
+        ledger: Ledger,
+        adopted: Iterable[str],
+        make_worker: Callable[[Group, str], Worker],
+        drain: Callable[[str], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self.group = group
+        self.failure = ""
+        self.stopping = False
+        self.rows = [Row(group.name, "", "starting")]
+        self._ledger = ledger
+        self._make_worker = make_worker
+        self._drain = drain
+        self._clock = clock
+        self._members = {name: _Member(name, clock(), clock(), adopted=True) for name in adopted}
+        self._retry_at = 0.0
+        self._retry_seconds = FIRST_RETRY_SECONDS
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def step(self, census: Census, demand: int, may_start: bool) -> None:
+        self._observe(census, demand)
+        self._poll()
+        staying = [member for member in self._members.values() if not member.leaving]
+        standings = [
+            Standing(m.name, m.state == "ready", m.busy and m.state != "draining", m.needed_at) for m in staying
+        ]
+        decision = decide(standings, self.group.limits, demand, self._clock())
+        for name in decision.retire:
+            self._retire(self._members[name], "it is no longer needed")
+        self._see_off()
+        if not decision.start and all(member.state == "ready" for member in staying):
+            self.failure, self._retry_seconds = "", FIRST_RETRY_SECONDS
+        for _ in range(decision.start * may_start):
+            if self._clock() >= self._retry_at and not self.stopping:
+                self._start()
+        rows = [self._row(member) for member in self._members.values() if member.seen.state != "ended"]
+        if self.failure:
+            rows.append(Row(self.group.name, "", "failed", self.failure))
+        elif decision.start and not may_start:
+            rows.append(Row(self.group.name, "", "queued", "waiting for the worker with the old settings to end"))
+        self.rows = rows
+
+    def abandon(self) -> None:
+        """Stop every worker, busy or not."""
+        self._stop(list(self._members.values()))
+
+    def _observe(self, census: Census, demand: int) -> None:
+        now = self._clock()
+        for member in self._members.values():
+            was, member.row = member.state, census.workers.get(member.name)
+            member.busy = bool(member.row and member.row["id"] in census.busy)
+            if member.busy or demand or was != member.state == "ready":
+                member.needed_at = now
+            if member.state in ("ready", "draining", "mismatch"):
+                member.has_joined, member.began, member.trouble = True, now, ""
+            # A host that someone has drained stays drained. A scheduler's worker is given back, and replaced.
+            if member.state == "draining" and not self.group.is_host:
+                self._retire(member, "it was told to drain")
+            elif member.has_joined and now - member.began > LOST_SECONDS and not member.trouble:
+                self._retire(member, "it has not come back to the master")
+
+    def _poll(self) -> None:
+        members = [member for member in self._members.values() if not member.leaving]
+        if not self.group.limits.most or not any(map(self._is_due, members)):
+            return
+        try:
+            seen, trouble = self.group.launcher.poll([self._make_worker(self.group, m.name) for m in members]), ""
+        except XClusterError as error:
+            seen, trouble = {member.name: member.seen for member in members}, str(error)
+        for member in members:
+            member.polled_at, member.trouble = self._clock(), trouble
+            was, member.seen = member.seen, seen.get(member.name, Sighting("ended"))
+            if was.state == "queued" and member.seen.state == "running":
+                member.began = member.polled_at
+            if member.seen.state == "ending":
+                self._retire(member, member.seen.message)
+            elif member.seen.state == "ended":
+                cause = _cause(member.seen.message) or "the worker ended, and said nothing"
+                self._retire(member, f"it has ended: {cause}")
+                if not member.has_joined and not member.adopted:
+                    self._fail(cause)
+
+    def _is_due(self, member: _Member) -> bool:
+        now = self._clock()
+        if member.state in ("ready", "draining", "mismatch"):
+            return 0 < self.group.launcher.poll_seconds <= now - member.polled_at
+        return now - member.polled_at >= min(1 + (now - member.began) / 4, SLOWEST_POLL_SECONDS)
+
+    def _retire(self, member: _Member, why: str) -> None:
+        if not member.leaving:
+            log.info("%s: giving up %s: %s", self.group.name, member.name, why)
+            member.leaving = why
+
+    def _see_off(self) -> None:
+        """A worker is stopped only once the master has said both that it gets no new actor, and that it has none."""
+        done = []
+        for member in self._members.values():
+            if not member.leaving or self._clock() < member.stop_at:
+                continue
+            if member.seen.state == "ended" or not (member.busy or member.state == "ready"):
+                done.append(member)
+            elif member.row and member.state == "ready":
+                self._drain(member.row["id"])
+        self._stop(done)
+
+    def _stop(self, members: list[_Member]) -> None:
+        if not members:
+            return
+        try:
+            self.group.launcher.stop([Worker(member.name, self._ledger.folder) for member in members])
+        except XClusterError as error:
+            log.warning("%s: cannot stop a worker: %s", self.group.name, error)
+            for member in members:
+                member.trouble, member.stop_at = str(error), self._clock() + 3 * SLOWEST_POLL_SECONDS
+            return
+        for member in members:
+            self._ledger.forget(member.name)
+            del self._members[member.name]
+
+    def _start(self) -> None:
+        name = self._ledger.new_name()
+        try:
+            worker = self._make_worker(self.group, name)
+            self._ledger.add(Entry(name, self.group.name, self.group.settings))
+        except XClusterError as error:
+            self._fail(str(error))
+            return
+        member = self._members[name] = _Member(name, self._clock(), self._clock(), retry=bool(self.failure))
+        try:
+            self.group.launcher.start(worker)
+        except NotStartedError as error:
+            self._ledger.forget(name)
+            del self._members[name]
+            self._fail(str(error))
+        except Exception as error:  # it may have started all the same, so it is stopped like any other
+            member.seen, member.leaving = Sighting("ended"), "its start failed"
+            self._fail(explain(error))
+        else:
+            member.polled_at = self._clock() - 0.5
+            log.info("%s: started %s", self.group.name, name)
+
+    def _fail(self, message: str) -> None:
+        log.warning("%s: %s", self.group.name, message)
+        self.failure = message
+        if self._clock() >= self._retry_at:  # workers that fail together count once
+            self._retry_at = self._clock() + self._retry_seconds
+            self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
+
+    def _row(self, member: _Member) -> Row:
+        worker = member.row and {key: member.row[key] for key in ("id", "host", "cpus", "gpus", "findings")}
+        if member.trouble and member.state != "ready":
+            state, message = "failed", member.trouble
+        elif member.leaving:
+            state, message = "draining" if member.busy else "stopping", member.leaving
+        elif member.state == "mismatch":
+            state, message = "failed", "its environment no longer matches the master's"
+        elif member.state in ("ready", "draining"):
+            state, message = member.state, ""
+        else:
+            state = "queued" if member.seen.state == "queued" else "starting"
+            message = _without_log_lines(member.seen.message).rpartition("\n")[2]
+        return Row(self.group.name, member.name, state, message, worker, member.retry)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, XClusterError):
+        return str(error)
+    log.error("a launcher failed", exc_info=error)
+    return f"the launcher failed: {error!r}"
+
+
+def _without_log_lines(output: str) -> str:
+    return re.sub(r"(?m)^\d{4}-\d\d-\d\d [\d:,]+ INFO .*\n?", "", output).strip()
+
+
+def _cause(output: str) -> str:
+    """A refusal lists harmless differences too, which would bury the rest."""
+    return re.sub(r"(?m)^note: .*(\n  .*)*\n?", "", _without_log_lines(output)).strip()

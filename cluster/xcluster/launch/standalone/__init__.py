@@ -1,0 +1,1 @@
+"""Programs that run under other interpreters, which may have no xcluster."""
