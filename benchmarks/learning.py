@@ -2,7 +2,7 @@
 
     python benchmarks/learning.py [TASK ...] [--out DIR] [--picture FILE]
 
-Runs that are complete in DIR are reused, so an interrupted benchmark goes on where it stopped.
+Runs that are complete in DIR are reused, and an interrupted one starts again.
 The exit status is 1 if a task misses its required return.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
 from pathlib import Path
@@ -56,9 +57,9 @@ def run(task: Task, seed: int, out: Path) -> float:
     result = out / "evaluation.json"
     if not result.exists():
         config = {} if task.lstm is None else {"lstm": task.lstm}
-        resume = out if any(out.glob("checkpoints/step-*")) else None
-        arguments = {"algo": task.algo, "steps": task.steps, "samplers": SAMPLERS, "seed": seed, "config": config}
-        rl.train(task.env, out=out, resume=resume, **arguments)
+        if (out / "config.yaml").exists():  # an interrupted run; resuming it would draw other seeds
+            shutil.rmtree(out)
+        rl.train(task.env, algo=task.algo, steps=task.steps, samplers=SAMPLERS, seed=seed, config=config, out=out)
         result.write_text(json.dumps(rl.evaluate(out, episodes=EPISODES, seed=EVALUATION_SEED).returns))
     return statistics.fmean(json.loads(result.read_text()))
 
