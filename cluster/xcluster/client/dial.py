@@ -83,7 +83,11 @@ class Dialler:
     def _open(self, endpoint: pb.Endpoint) -> tuple[socket.socket, bool]:
         link = self._session.link
         try:
-            return sockets.dial_locally(endpoint.socket), True
+            sock = sockets.dial_locally(endpoint.socket)
+            # Anyone here could have taken a distant worker's socket name, to stand in the middle with no TLS.
+            if not link.authority or sockets.peer_is_trusted(sock):
+                return sock, True
+            sock.close()
         except OSError as error:
             if not is_from_socket(error):
                 raise

@@ -14,6 +14,7 @@ from queue import SimpleQueue
 
 from xcluster.client.link import Link
 from xcluster.client.output import Printer
+from xcluster.client.submitted import enter_submitted_job
 from xcluster.client.view import ActorView
 from xcluster.errors import UnreachableError, XClusterError
 from xcluster.rpc.findings import valid_text
@@ -136,6 +137,7 @@ class Session:
         program = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) and sys.argv[0] else "python"
         name = valid_text(f"{program} on {socket.gethostname()}, pid {os.getpid()}")
         hello = pb.ClientHello(protocol=PROTOCOL, id=self.id, job=self.job, name=name, resume=self._welcome.done())
+        hello.submission = enter_submitted_job()
         outbox: SimpleQueue[pb.ClientMessage | None] = SimpleQueue()
         outbox.put(pb.ClientMessage(hello=hello))
         return outbox

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import struct
 import sys
 
 _UNIX_BUFFER_BYTES = 2**20
@@ -37,6 +38,14 @@ def dial_locally(name: str) -> socket.socket:
         sock.close()
         raise
     return sock
+
+
+def peer_is_trusted(sock: socket.socket) -> bool:
+    """Whether this user or root is at the other end of a Unix socket."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return False
+    _, user, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return user in (0, os.geteuid())
 
 
 def tune(sock: socket.socket) -> None:
