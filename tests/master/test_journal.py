@@ -24,6 +24,8 @@ def test_a_journal_of_format_1_opens_whole(tmp_path):
     assert (worker.host, worker.room, worker.findings[0].subject) == ("gpu-1", Size(3000, 1), "python")
     assert cluster.clients["j-0a1b2c3d4e5f"].owned == {"a-000000000001", "a-000000000002"}
     assert list(cluster.waiting) == ["a-000000000002"]
+    job = cluster.jobs["j-111111111111"]
+    assert (job.command, job.size, job.state, job.exit_status) == (["python", "train.py"], Size(1000, 1), "failed", 3)
 
 
 def test_the_journal_and_its_side_files_are_private(tmp_path):

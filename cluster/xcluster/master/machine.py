@@ -255,6 +255,8 @@ class _Step:
     def enqueue(self, actor: Actor) -> None:
         actor.state, actor.worker, actor.gpus = "waiting", "", []
         self.cluster.waiting[actor.id] = actor
+        if actor.is_job:
+            self.job_changed(actor)  # it may have been given a worker before
         if worker := placement.choose(self.cluster, actor):
             self.start(actor, worker)
         elif not self.refuse_if_hopeless(actor):
