@@ -23,6 +23,10 @@ def command(path: Path | None, force: bool) -> None:
 
     if not (ledger := lifecycle.find_launch(path)):
         output.out.print(output.printable(f"{path} is not up.") if path else "Nothing is up.")
+        for other in lifecycle.files_up():
+            output.err.print(
+                output.printable(f"note: another file is; remove it with: {lifecycle.down_command(other)}")
+            )
         return
     failed = False
     for what, error in lifecycle.down(ledger, force):

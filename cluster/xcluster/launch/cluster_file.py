@@ -122,10 +122,13 @@ def _master(options: Options) -> Master:
 
 def _address(options: Options, key: str, text: str) -> Address:
     try:
-        return Address.parse(text)
-    except InputError as error:
+        address = Address.parse(text)
+        if ":" in address.host:
+            ipaddress.IPv6Address(address.host)
+    except ValueError as error:
         problem = str(error) if key == "address" else f"{key} must be a host name or an IP address, without a port"
         raise options.error(key, problem) from None
+    return address
 
 
 def _names_loopback(host: str) -> bool:

@@ -140,7 +140,7 @@ class Controller:
     def _host_is_taken(self, pool: Pool) -> bool:
         """No scheduler keeps two workers on one host off each other's GPUs and data port."""
         others = (other for other in self._pools if other is not pool and other.group.name == pool.group.name)
-        return pool.group.is_host and any(map(len, others))
+        return pool.group.is_host and any(other.occupied for other in others)
 
     def _worker(self, group: Group, name: str) -> Worker:
         command = commands.worker_command(self._file, group, name)

@@ -163,13 +163,17 @@ def workers(count: int) -> str:
     return f"{count} worker" + "s" * (count != 1)
 
 
+def files_up() -> list[str]:
+    return [launch.file for ledger in Ledger.all() if (launch := ledger.launch())]
+
+
 def find_launch(file: Path | None) -> Ledger | None:
     if file is not None:
         return ledger if (ledger := Ledger.of(file)).launch() else None
     ledgers = Ledger.all()
     if len(ledgers) > 1:
-        files = [launch.file for ledger in ledgers if (launch := ledger.launch())]
-        raise InputError("several cluster files are up; choose one:" + "".join(f"\n  {down_command(f)}" for f in files))
+        choices = "".join(f"\n  {down_command(path)}" for path in files_up())
+        raise InputError(f"several cluster files are up; choose one:{choices}")
     return ledgers[0] if ledgers else None
 
 

@@ -18,6 +18,8 @@ from xcluster.launch.scaling import Standing, decide
 SLOWEST_POLL_SECONDS = 10.0
 FIRST_RETRY_SECONDS = 10.0
 LAST_RETRY_SECONDS = 300.0
+JOIN_SECONDS = 600.0
+SYNC_SECONDS = 7200.0
 LOST_SECONDS = 120.0  # for a worker that runs, and has not come back to the master
 
 log = logging.getLogger("xcluster")
@@ -28,7 +30,7 @@ class Row(NamedTuple):
 
     group: str
     name: str
-    state: str  # starting, queued, ready, draining or failed
+    state: str  # starting, queued, ready, draining, stopping, lost or failed
     message: str = ""
     worker: dict[str, Any] | None = None  # id, host, cpus, gpus and findings, once it has joined
     retry: bool = False
@@ -77,8 +79,9 @@ class Pool:
         self._retry_at = 0.0
         self._retry_seconds = FIRST_RETRY_SECONDS
 
-    def __len__(self) -> int:
-        return len(self._members)
+    @property
+    def occupied(self) -> bool:
+        return any(member.row or not member.trouble for member in list(self._members.values()))
 
     def step(self, census: Census, demand: int, may_start: bool) -> None:
         self._observe(census, demand)
@@ -142,12 +145,20 @@ class Pool:
                 self._retire(member, f"it has ended: {cause}")
                 if not member.has_joined and not member.adopted:
                     self._fail(cause)
+            elif member.seen.state == "running" and not (member.has_joined or trouble):
+                self._check_patience(member)
+
+    def _check_patience(self, member: _Member) -> None:
+        limit = SYNC_SECONDS if self.group.sync else JOIN_SECONDS
+        if member.polled_at - member.began > limit:
+            self._retire(member, "it does not join")
+            self._fail(f"the worker did not join within {limit:g} s\n{_cause(member.seen.message)}".strip())
 
     def _is_due(self, member: _Member) -> bool:
         now = self._clock()
         if member.state in ("ready", "draining", "mismatch"):
             return 0 < self.group.launcher.poll_seconds <= now - member.polled_at
-        return now - member.polled_at >= min(1 + (now - member.began) / 4, SLOWEST_POLL_SECONDS)
+        return now - member.polled_at >= min(0.5 + (now - member.began) / 4, SLOWEST_POLL_SECONDS)
 
     def _retire(self, member: _Member, why: str) -> None:
         if not member.leaving:
@@ -199,7 +210,7 @@ class Pool:
             member.seen, member.leaving = Sighting("ended"), "its start failed"
             self._fail(explain(error))
         else:
-            member.polled_at = self._clock() - 0.5
+            member.polled_at = self._clock()
             log.info("%s: started %s", self.group.name, name)
 
     def _fail(self, message: str) -> None:
@@ -212,7 +223,7 @@ class Pool:
     def _row(self, member: _Member) -> Row:
         worker = member.row and {key: member.row[key] for key in ("id", "host", "cpus", "gpus", "findings")}
         if member.trouble and member.state != "ready":
-            state, message = "failed", member.trouble
+            state, message = "lost" if member.leaving else "failed", member.trouble
         elif member.leaving:
             state, message = "draining" if member.busy else "stopping", member.leaving
         elif member.state == "mismatch":

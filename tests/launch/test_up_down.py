@@ -1,0 +1,91 @@
+"""`up` and `down` with real workers on loopback, through the launcher that the manual shows third parties."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.cli import xcluster
+from support.cluster import free_port
+from support.leaks import is_alive
+from support.venvs import ROOT, write_files
+from support.waiting import wait_until
+from xcluster.client.admin import Admin
+from xcluster.host import records
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    (source,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/launchers.md").read_text())
+    files = {
+        "my_package.py": source,
+        "my_package-1.dist-info/METADATA": "Name: my-package\nVersion: 1\n",
+        "my_package-1.dist-info/entry_points.txt": "[xcluster.launchers]\nhere = my_package:HereLauncher\n",
+    }
+    write_files(tmp_path / "plugin", files)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "plugin"))
+    monkeypatch.setenv("XCLUSTER_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    port = free_port()
+
+    def write(name="cluster.yaml", **keys):
+        workers = {"g": {"launcher": "here", "python": sys.executable, **keys}}
+        (tmp_path / name).write_text(json.dumps({"master": {"host": "127.0.0.1", "port": port}, "workers": workers}))
+
+    return write
+
+
+def workers():
+    with Admin() as admin:
+        return {worker["id"]: worker for worker in admin.status()["workers"]}
+
+
+def test_up_applies_each_change_and_down_needs_no_file(write, tmp_path):
+    write(count=2)
+    assert "g: start 2 workers" in xcluster("up", "cluster.yaml", "--dry-run").stdout
+    assert not records.running()
+    assert "2 ready" in xcluster("up", "cluster.yaml").stdout
+    first = workers()
+
+    write(count=1)
+    xcluster("up", "cluster.yaml")
+    (kept,) = workers()
+    assert kept in first
+
+    write(cpus=2)
+    xcluster("up", "cluster.yaml")
+    (changed,) = workers().values()
+    assert changed["cpus"] == 2
+    assert sorted(record.role for record in records.running()) == ["controller", "master", "worker"]
+
+    os.remove("cluster.yaml")
+    xcluster("down", "cluster.yaml")
+    assert not records.running() and not is_alive(changed["pid"])
+    assert xcluster("down").stdout == "Nothing is up.\n"
+
+
+def test_down_finds_what_an_interrupted_up_left(write, tmp_path):
+    write(activate="touch begun; sleep 600")
+    command = [sys.executable, "-m", "xcluster_cli", "up", "cluster.yaml"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as up:
+        wait_until((tmp_path / "begun").exists)
+        os.killpg(up.pid, signal.SIGINT)
+        assert "xcluster down cluster.yaml" in up.stderr.read()
+    assert up.returncode == 130
+    assert "Stopped 1 worker of g" in xcluster("down").stdout
+    assert not records.running()
+
+
+def test_a_master_that_two_files_share_ends_with_the_last(write):
+    for name in ("a.yaml", "b.yaml"):
+        write(name, count=0)
+        xcluster("up", name)
+    assert "xcluster down" in xcluster("down", expect=2).stderr
+    xcluster("down", "a.yaml")
+    assert [record.role for record in records.running()] == ["master", "controller"]
+    xcluster("down", "b.yaml")
+    assert not records.running()
