@@ -32,7 +32,7 @@ def test_a_declared_encoding_is_respected():
 
 
 def test_strings_that_start_a_module_name_are_seen():
-    source = b"""load(f"plugins.{name}"); load("envs.maze:Maze"); make('main:tsim-v0'); print("Done. Bye", "data")"""
+    source = b"""load(f"plugins.{name}"); load("envs.maze:Maze"); make('main:tsim-v0'); f("Ok. Bye", "data.csv")"""
     assert scan(source, "").quoted == {"plugins", "envs", "main"}
 
 

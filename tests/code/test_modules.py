@@ -107,6 +107,18 @@ def test_roots_keep_the_drivers_order_and_later_ones_move_nothing(drive):
     assert drive(files, code) == ["../b", ".", "../a"]
 
 
+def test_links_loops_pipes_and_broken_files_beside_the_script_do_no_harm(drive):
+    code = """
+        for link, target in {"pkg": "../real", "../real/loop": ".", "self.py": "self.py"}.items():
+            os.symlink(target, link)
+        os.mkfifo("pipe.py")
+        importlib.invalidate_caches()
+        answer(shipped("pkg", "broken", "pipe", "self"))
+    """
+    files = {"../real/__init__.py": "", "broken.py": b"def (:\0\xff"}
+    assert drive(files, code) == ["broken.py", "pkg/__init__.py", "run.py"]
+
+
 def test_a_zip_on_the_path_travels_whole(drive, tmp_path):
     with zipfile.ZipFile(tmp_path / "lib.zip", "w") as archive:
         archive.writestr("zipped/__init__.py", "")

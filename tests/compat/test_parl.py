@@ -181,6 +181,17 @@ def test_constructor_failures_and_values_that_fail_in_the_driver(connected):
     assert agent.add() == 1
 
 
+def test_an_actor_that_outgrows_max_memory_is_a_remote_error(connected):
+    def grow(self):
+        self.ballast = b"x" * (200 << 20)
+        time.sleep(60)
+
+    agent = parl.remote_class(max_memory=100)(Plain)()
+    assert agent.add() == 1
+    with pytest.raises(parl.RemoteError, match="memory"):
+        agent.run(grow)
+
+
 def test_a_future_is_taken_once(connected, tmp_path):
     actor = Later()
     future = actor.run(until_exists, tmp_path / "gate")

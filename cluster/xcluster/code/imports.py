@@ -16,7 +16,9 @@ _IMPORT = re.compile(r"import\b[ \t]*(\((?:[^)#]|#.*$)*\)|[\w., \t*]+)", re.MULT
 _BEFORE_IMPORT = re.compile(r"(?:^|[;:])[ \t\f]*(?:from\b([\w. \t]*[. \t]))?$")
 _LITERAL_IMPORT = re.compile(r"""import(?:_module|__)\(\s*["']([\w.]+)["']\s*[,)]""")
 # "plugins." + name, f"plugins.{name}", "envs.maze:Maze", "main:tsim-v0"
-_DOTTED_STRING = re.compile(r"""'([^\W\d]\w*)[.:][\w{%']""")
+# But not "data.csv", which would have a folder called data searched for modules.
+_DATA_SUFFIX = r"(?:csv|tsv|jsonl?|txt|np[yz]|pkl|pickle|pth?|ya?ml|toml|png|jpg|log|h5|zip|tar|gz|bin|db|parquet)\b"
+_DOTTED_STRING = re.compile(rf"""'([^\W\d]\w*)[.:](?!{_DATA_SUFFIX})[\w{{%']""")
 _MAX_LINE = 1000
 
 
