@@ -88,6 +88,7 @@ def test_a_worker_that_drifts_takes_no_actors_until_it_is_repaired(tmp_path):
 
         worker.add("lab", "2.0.1")
         cluster.wait_for(lambda status: status["workers"][0]["state"] == "ready")
+        assert "lab 2.0.1, as installed now" in cluster.cli("status").stdout
         assert cluster.run(ASK_LAB.format(60), python=master.python).stdout.strip() == "2.0.1"
         assert cluster.status()["workers"][0]["pid"] == joined["pid"]
 

@@ -24,14 +24,15 @@ def run(fix, wheels):
     assert done.returncode == 0, f"{fix}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_the_fix_of_a_refusal_gets_the_worker_admitted(tmp_path, installer):
+@pytest.mark.parametrize(("installer", "claimed"), [("pip", "1.0"), ("uv", "1.0"), ("uv", "2.0")])
+def test_the_fix_of_a_refusal_gets_the_worker_admitted(tmp_path, installer, claimed):
     master, worker = (make_venv(tmp_path / name, bare=True) for name in ("master", "the worker's $env"))
     if installer == "pip":
         for entry in [SITE / "pip", *SITE.glob("pip-*.dist-info")]:
             (worker.site / entry.name).symlink_to(entry) if entry.exists() else pytest.skip("no pip here")
     master.add("lab", "2.0")
-    worker.add("lab", "1.0", installer=installer)
+    worker.add("lab", claimed, installer=installer)
+    write_files(worker.site, {"lab/__init__.py": '__version__ = "1.0"\n'})
     build_wheel(tmp_path / "wheels", "lab", "2.0")
 
     def judge():

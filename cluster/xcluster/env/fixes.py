@@ -64,18 +64,25 @@ def match(target: Snapshot, wanted: Package, source: Snapshot, *, reinstall: boo
     if present and "shadowed" in present.problems:
         away = unshadow(present)
         return away if present.declared == wanted.version else f"{away} && {_obtain(target, wanted, source, False)}"
-    return _obtain(target, wanted, source, reinstall)
+    if present is None:
+        return _obtain(target, wanted, source, reinstall)
+    # An installer believes the metadata, and would find nothing to do.
+    misleading = present.declared == wanted.version != present.version
+    return _without_leftovers(present, _obtain(target, wanted, source, reinstall or misleading))
 
 
 def repair(target: Snapshot, package: Package) -> str:
     """Put back a package's own files, at the version that it has."""
     if "shadowed" in package.problems:
         return unshadow(package)
+    return _without_leftovers(package, _obtain(target, package, target, True))
+
+
+def _without_leftovers(package: Package, command: str) -> str:
     leftovers = package.problems.get("duplicate-metadata", "").splitlines()
     if "corrupt-metadata" in package.problems:
         leftovers.append(package.metadata)  # Installers stop at metadata that they cannot read.
     leftovers = [path for path in leftovers if path.endswith((".dist-info", ".egg-info"))]
-    command = _obtain(target, package, target, True)
     return f"{shlex.join(['rm', '-r', '--', *leftovers])} && {command}" if leftovers else command
 
 
