@@ -1,0 +1,13 @@
+"""The tests' clusters, hosts and drivers, for the benchmarks that need them."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.cluster import Cluster
+from support.driver import Driver
+from support.network import Network
+from support.waiting import wait_until
+
+__all__ = ["Cluster", "Driver", "Network", "wait_until"]

@@ -1,0 +1,125 @@
+"""xcluster beside its peers: the same work, interleaved, in one run. Start it through scripts/bench."""
+
+import argparse
+import contextlib
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+SCRIPTS = Path(__file__).resolve().with_name("systems")
+ACTOR_SYSTEMS = ("xcluster", "ray", "monarch", "dask")
+
+# section: (script prefix, workload, systems, rounds)
+SECTIONS = {
+    "pinned": ("on", "pinned", (*ACTOR_SYSTEMS, "floor"), 3),
+    "calls": ("on", "calls", (*ACTOR_SYSTEMS, "floor"), 3),
+    "start": ("on", "cold_start", ACTOR_SYSTEMS, 5),
+    "memory": ("on", "memory", ACTOR_SYSTEMS, 1),
+    "torch": ("on", "torch_actors", ("xcluster", "ray"), 2),
+    "ppo-rate": ("train", "rate", ("xcluster", "sb3", "ray"), 3),
+    "ppo-target": ("train", "to_target", ("xcluster", "sb3"), 5),
+}
+
+# measure: (label, whether more is better)
+MEASURES = {
+    "call_pinned": ("Empty call, pinned to one core, µs", False),
+    "call": ("Empty call, unpinned, µs", False),
+    "pipelined": ("Pipelined calls per second", True),
+    "echo_1": ("Echo of 1 MiB, ms", False),
+    "echo_64": ("Echo of 64 MiB, ms", False),
+    "cold_start": ("Script start to first answer, s", False),
+    "memory": ("Memory (PSS) with 9 actors, MB", False),
+    "torch_first": ("Eight torch actors, the first on a cluster, s", False),
+    "torch_warm": ("Eight torch actors, warm cluster, s", False),
+    "ppo_rate": ("PPO on CartPole, steps per second", True),
+    "ppo_target": ("PPO, launch to a return of 475, s", False),
+    "ppo_steps": ("PPO, steps to a return of 475", False),
+}
+
+
+def variables(home, round_number):
+    # Ray looks for a route to a public address and asks cloud metadata services, unless it has these and this file.
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {
+        "HOME": home,
+        "PATH": os.environ["PATH"],
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "ROUND": str(round_number),
+        "EARLIER_PIDS": " ".join(map(str, psutil.pids())),
+        "LAUNCHED_AT": repr(time.time()),
+    }
+
+
+def run_once(python, script, workload, home, round_number):
+    pin = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if workload == "pinned" else []
+    earlier = set(psutil.pids())
+    with tempfile.TemporaryFile("w+") as log:
+        options = {"cwd": home, "env": variables(home, round_number), "stdout": log, "stderr": log}
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run([*pin, python, script, workload], timeout=300, **options)
+        # In this PID namespace every new process is one that the script started.
+        for pid in set(psutil.pids()) - earlier:
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(pid).kill()
+        log.seek(0)
+        output = log.read()
+    _, found, result = output.rpartition("\nRESULT ")
+    if not found:
+        sys.exit(f"{script.name} {workload} failed:\n{output[-3000:]}")
+    return json.loads(result.splitlines()[0])
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_table(results):
+    print("| Measure | System | Median | Range | xcluster's advantage |\n|---|---|---|---|---|")
+    for measure, (label, more_is_better) in MEASURES.items():
+        for system, values in results[measure].items():
+            ratio = statistics.median(values) / statistics.median(results[measure]["xcluster"])
+            advantage = "" if system == "xcluster" else f"{1 / ratio if more_is_better else ratio:.2f}x"
+            spread = f"{figure(min(values))} to {figure(max(values))}"
+            print(f"| {label} | {system} | {figure(statistics.median(values))} | {spread} | {advantage} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", type=Path, required=True)
+    parser.add_argument("--rounds", type=int, help="in place of each section's own number")
+    parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    if os.getppid() != 1 or [
+        name for _, name in socket.if_nameindex() if name != "lo" and psutil.net_if_stats()[name].isup
+    ]:
+        parser.error("this runs only in network and PID namespaces of its own: use scripts/bench")
+
+    results = defaultdict(lambda: defaultdict(list))
+    # One home for the whole run, as a user has: whatever a system caches there is warm after its first start.
+    with tempfile.TemporaryDirectory() as home:
+        for section in arguments.sections or SECTIONS:
+            prefix, workload, systems, rounds = SECTIONS[section]
+            for round_number in range(arguments.rounds or rounds):
+                for system in systems:
+                    python = arguments.envs / ("xcluster" if system == "floor" else system) / "bin" / "python"
+                    found = run_once(python, SCRIPTS / f"{prefix}_{system}.py", workload, home, round_number)
+                    print(section, system, {name: figure(value) for name, value in found.items()}, file=sys.stderr)
+                    for measure, value in found.items():
+                        results[measure][system].append(value)
+    print_table(results)
+
+
+if __name__ == "__main__":
+    main()
