@@ -11,6 +11,7 @@ from support.leaks import is_alive
 from support.venvs import make_venv, write_files
 from support.waiting import wait_until
 from xcluster import InputError
+from xcluster.client.project import Project
 
 SLEEPER = "import time; print('asleep'); time.sleep(600)"
 
@@ -124,6 +125,19 @@ def test_what_cannot_run_is_refused_with_the_cause(cluster, tmp_path):
     assert "it needs 1 CPU and 3 GPUs" in refusal("--gpus", 3, "fine.py", expect=1)
     done = cluster.cli("submit", "--wait", "no-such-program", cwd=tmp_path, expect=127)
     assert "cannot run no-such-program" in done.stdout
+
+
+def test_a_home_inside_the_project_stays_behind(tmp_path, monkeypatch):
+    write_files(tmp_path, {"train.py": "", "state/tokens/port-8010": "secret"})
+    monkeypatch.setenv("XCLUSTER_HOME", str(tmp_path / "state"))
+    assert [file.path for file in Project(tmp_path).manifest.files] == ["train.py"]
+
+
+def test_a_project_that_extends_its_own_path_is_not_taken_for_a_missing_package(cluster, tmp_path):
+    write_files(tmp_path, {"lib/inner.py": "", "src/editable/__init__.py": ""})
+    source = "import sys; sys.path.append('lib'); import inner, editable"
+    job = submit(cluster, tmp_path, source, env={"PYTHONPATH": str(tmp_path / "src")})
+    wait_for_state(cluster, job, "succeeded")
 
 
 def test_an_unknown_id_lists_the_near_ones(cluster, tmp_path):

@@ -15,6 +15,7 @@ from xcluster.code.manifest import File
 from xcluster.code.walk import expand
 from xcluster.env.usage import Usage, modules_usage, script_usage
 from xcluster.errors import InputError
+from xcluster.host.home import home
 
 _PYTHON = re.compile(r"python(3(\.\d+)?)?")
 
@@ -26,7 +27,8 @@ class Project:
         if folder in (Path.home(), Path(folder.anchor)):
             raise InputError(f"a job takes the current folder along, and this is {folder}; go to the project's folder")
         self._bundle = collect_folder(folder)
-        files = {file.path: file for file in self._bundle.manifest.files}
+        state = f"{self.relative(str(home())) or '..'}/"  # it holds tokens
+        files = {file.path: file for file in self._bundle.manifest.files if not file.path.startswith(state)}
         added = {self._inside(path): path for pattern in include for path in self._matches(pattern)}
         sizes = {str(folder / path): file.size for path, file in files.items()}
         check_limits(sizes | {path: size_on_disk(path) for path in added.values()})

@@ -43,8 +43,11 @@ def _entries(cluster: Cluster) -> Iterator[Entry]:
 def find(cluster: Cluster, text: str, kinds: Sequence[str]) -> Entry:
     """By id, by the start of an id, or by a class or host. Of several, the only one that is alive is meant."""
     kinds, text = kinds or KINDS, text.strip()[:200]
-    if "job" in kinds and (job := cluster.jobs.get(text)):  # followers ask for this several times a second
+    # Those who follow a log ask for these several times a second.
+    if "job" in kinds and (job := cluster.jobs.get(text)):
         return Entry("job", job.id, "", job.ended)
+    if "actor" in kinds and (actor := cluster.actors.get(text)) and not actor.is_job:
+        return Entry("actor", actor.id, actor.class_name)
     everything, wanted = list(_entries(cluster)), text.lower()
     entries = [entry for entry in everything if entry.kind in kinds]
     matches = (

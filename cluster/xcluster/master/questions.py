@@ -22,19 +22,40 @@ class Questions:
 
     async def ask(self, question: pb.Question) -> pb.Answer:
         async with self._turns:
-            asked = [asyncio.ensure_future(self._ask(link, question)) for link in self._who_knows(question.subject)]
             try:
-                for answered in asyncio.as_completed(asked, timeout=ANSWER_SECONDS):
-                    if (answer := await answered).error:
-                        raise InputError(answer.error)
-                    if not answer.absent:
-                        return answer
+                answer = await asyncio.wait_for(self._first_answer(question), ANSWER_SECONDS)
             except asyncio.TimeoutError:
                 raise WorkerAway(f"the worker that holds {question.subject} does not answer") from None
-            finally:
-                for task in asked:
-                    task.cancel()
+        if answer.error:
+            raise InputError(answer.error)
+        return answer
+
+    async def _first_answer(self, question: pb.Question) -> pb.Answer:
+        """One worker at a time, since many that share a disk would all send the data."""
+        links = self._who_knows(question.subject)
+        if len(links) > 1 and question.WhichOneof("body") in ("log_from", "log_tail"):
+            links = await self._first_with_log(links, question.subject)
+        for link in links:
+            if not (answer := await self._ask(link, question)).absent:
+                return answer
         return pb.Answer(absent=True)
+
+    async def _first_with_log(self, links: list[WorkerLink], subject: str) -> list[WorkerLink]:
+        async def probe(link: WorkerLink) -> list[WorkerLink]:
+            with contextlib.suppress(WorkerAway):
+                if not (await self._ask(link, pb.Question(subject=subject, log_tail={"lines": 0}))).absent:
+                    return [link]
+            return []
+
+        probes = [asyncio.ensure_future(probe(link)) for link in links]
+        try:
+            for answered in asyncio.as_completed(probes):
+                if found := await answered:
+                    return found
+            return []
+        finally:
+            for task in probes:
+                task.cancel()
 
     def _who_knows(self, subject: str) -> list[WorkerLink]:
         """Files outlive a worker, so a later one on the same host may have them."""

@@ -25,6 +25,7 @@ from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.wire import handshake
 
 REACH_SECONDS = 3.0
+MAX_HEARTBEAT_SECONDS = 5.0  # heartbeats also carry the usage that the status shows
 
 log = logging.getLogger("xcluster")
 
@@ -52,7 +53,7 @@ class WorkerStreams:
             return
 
         admission.certificate = self._certificate
-        admission.heartbeat_seconds = hub.cluster.timeouts.worker / 5
+        admission.heartbeat_seconds = min(hub.cluster.timeouts.worker / 5, MAX_HEARTBEAT_SECONDS)
         cluster = hub.cluster
         admission.ended_jobs.extend(j for j in hello.jobs if j not in cluster.clients and j not in cluster.actors)
         link = WorkerLink(admission, packed_snapshot=zlib.compress(hello.snapshot, 1), stale=from_messages(hello.stale))

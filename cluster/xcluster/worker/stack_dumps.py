@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 import time
 from pathlib import Path
 
 from xcluster.host import stacks
 
-ANSWER_SECONDS = 1.5
+ANSWER_SECONDS = 2.5
 MAX_PROCESSES = 8
 
 _QUIET_SECONDS = 0.05
@@ -35,9 +36,12 @@ class StackDumps:
             for process in processes[:MAX_PROCESSES]:
                 with contextlib.suppress(psutil.Error):
                     heading = f"Process {process.pid} ({process.name()}, {process.status()}):\n"
-                    self.file.write_bytes(b"")
-                    process.send_signal(stacks.REQUEST)
-                    text += heading.encode(errors="backslashreplace") + await self._answer() + b"\n"
+                    answer = b"No stack: it is not a Python process that has connected to the cluster.\n"
+                    if _has_handler(process.pid):
+                        self.file.write_bytes(b"")
+                        process.send_signal(stacks.REQUEST)
+                        answer = await self._answer()
+                    text += heading.encode(errors="backslashreplace") + answer + b"\n"
         if len(processes) > MAX_PROCESSES:
             text += b"And %d more processes.\n" % (len(processes) - MAX_PROCESSES)
         return text or b"The process has ended.\n"
@@ -50,6 +54,12 @@ class StackDumps:
                 break
             seen = size
         with self.file.open("rb") as file:
-            return (
-                file.read(_MAX_BYTES) or b"No answer: it is stopped, or is not a Python process that has connected.\n"
-            )
+            return file.read(_MAX_BYTES) or b"No answer: it is stopped, or waits inside the kernel.\n"
+
+
+def _has_handler(pid: int) -> bool:
+    """True where the system does not say."""
+    with contextlib.suppress(OSError):
+        if caught := re.search(rb"(?m)^SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes()):
+            return bool(int(caught[1], 16) >> (stacks.REQUEST - 1) & 1)
+    return True

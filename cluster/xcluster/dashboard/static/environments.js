@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { badge, card, copyable, count, empty, filterBox, matching, number, paged } from "./parts.js";
 
-const COLUMNS = 6;
+const COLUMNS = 4;
 
 function machines({ hosts, count: workers }) {
   return workers > 1 ? `${hosts[0]} and ${number(workers - 1)} more` : hosts[0];
