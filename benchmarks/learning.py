@@ -54,12 +54,13 @@ TASKS = {
 
 def run(task: Task, seed: int, out: Path) -> float:
     """The evaluation return of the run's last checkpoint."""
-    result = out / "evaluation.json"
-    if not result.exists():
-        config = {} if task.lstm is None else {"lstm": task.lstm}
+    result, logged = out / "evaluation.json", read_metrics(out)
+    if not logged or logged[-1]["steps"] < task.steps:
         if (out / "config.yaml").exists():  # an interrupted run; resuming it would draw other seeds
             shutil.rmtree(out)
+        config = {} if task.lstm is None else {"lstm": task.lstm}
         rl.train(task.env, algo=task.algo, steps=task.steps, samplers=SAMPLERS, seed=seed, config=config, out=out)
+    if not result.exists():
         result.write_text(json.dumps(rl.evaluate(out, episodes=EPISODES, seed=EVALUATION_SEED).returns))
     return statistics.fmean(json.loads(result.read_text()))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from rl import toy_models, toys
 from rl.helpers import SMALL, flat, latest, metrics
@@ -59,6 +60,19 @@ def test_an_lstm_recalls_a_cue(train, algo):
         policy.act(blank[0])
     policy.reset()
     assert len(set(policy.act(blank))) == 1
+
+
+def test_a_small_network_trains_and_plays_on_one_thread_and_the_count_is_restored(train):
+    class Spy(toys.Cue):
+        def step(self, action):
+            seen.add(torch.get_num_threads())
+            return super().step(action)
+
+    seen, before = set(), torch.get_num_threads()
+    settings = [SMALL, {"lstm": True, "steps": 64}]
+    run = train(toys.Cue, config=settings, on_iteration=lambda _: seen.add(torch.get_num_threads())).out
+    rl.evaluate(run, Spy(), episodes=1)
+    assert (seen, torch.get_num_threads()) == ({1}, before)
 
 
 def test_a_users_feature_module_is_trained_saved_and_found_again(train):

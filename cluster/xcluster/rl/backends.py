@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import math
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -86,15 +85,24 @@ def load_weights(network: Network, weights: Arrays) -> None:
 
 
 @contextmanager
-def learner_state(config: Config, weights: int, uses_torch: bool) -> Iterator[None]:
-    """Set this process's thread counts and torch's seed for a run, and put them back afterwards."""
-    threads = config.threads or (1 if weights <= SMALL else None)
+def thread_limit(threads: int | None, uses_torch: bool) -> Iterator[None]:
+    """None keeps the libraries' own counts. Idle threads spin, which on a busy machine costs far more than it gains."""
     with ExitStack() as stack:
         stack.enter_context(threadpoolctl.threadpool_limits(1 if uses_torch else threads, "blas"))
-        if uses_torch:
-            torch = sys.modules["torch"]
+        if uses_torch and threads:
+            torch = importlib.import_module("torch")
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(threads or torch.get_num_threads())
+            torch.set_num_threads(threads)
+        yield
+
+
+@contextmanager
+def learner_state(config: Config, weights: int, uses_torch: bool) -> Iterator[None]:
+    """Set this process's thread counts and torch's seed for a run, and put them back afterwards."""
+    with ExitStack() as stack:
+        stack.enter_context(thread_limit(config.threads or (1 if weights <= SMALL else None), uses_torch))
+        if uses_torch:
+            torch = importlib.import_module("torch")
             stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.manual_seed(config.seed)  # for dropout in a custom model
         yield

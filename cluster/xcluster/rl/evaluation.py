@@ -6,6 +6,7 @@ import dataclasses
 import os
 import random
 import statistics
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from xcluster import InputError, XClusterError
-from xcluster.rl import checkpoints, stored_config, user_code, values
+from xcluster.rl import backends, checkpoints, stored_config, user_code, values
 from xcluster.rl.atari import LIFE_LOST
 from xcluster.rl.config import Config, Reference
 from xcluster.rl.environments import Env, find_recipe, reset, step
@@ -63,6 +64,7 @@ def evaluate(
             name = recipe.name
         checked_spaces(made, name, checkpoint)
         policy = Policy(checkpoint, custom_model, seed)
+        stack.enter_context(backends.thread_limit(1, uses_torch="torch" in sys.modules))
         played = [_play(policy, made, name, seed + index, stochastic, limit, recorder) for index in range(episodes)]
     returns, lengths = zip(*played, strict=True)
     if not np.isfinite(returns).all():

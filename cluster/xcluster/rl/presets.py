@@ -64,10 +64,10 @@ _TASKS: dict[tuple[str, str], Settings] = {
     ("a2c", "Acrobot"): {"steps": 500_000, "envs": 16, "batch_size": 80, "lr": _decay(7e-4), **_FILTERS},
     ("ppo", "Pendulum"): {
         "steps": 100_000,
-        "batch_size": 2048,
-        "minibatch_size": 64,
+        "envs": 16,
         "lr": _decay(2e-3),
-        "gamma": 0.95,
+        "gamma": 0.98,
+        "gae_lambda": 0.9,
         **_FILTERS,
     },
     ("ppo", "mujoco"): {"envs": 4, "batch_size": 2048, "minibatch_size": 64, "lr": _decay(3e-4), **_FILTERS},
