@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from support.venvs import ROOT, write_files
 from support.waiting import wait_until
 from xcluster.client.admin import Admin
 from xcluster.host import records
+from xcluster.launch.ledger import Entry, Launch, Ledger
 
 
 @pytest.fixture
@@ -32,9 +34,10 @@ def write(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     port = free_port()
 
-    def write(name="cluster.yaml", **keys):
+    def write(name="cluster.yaml", exit_after=300, **keys):
         workers = {"g": {"launcher": "here", "python": sys.executable, **keys}}
-        (tmp_path / name).write_text(json.dumps({"master": {"host": "127.0.0.1", "port": port}, "workers": workers}))
+        master = {"host": "127.0.0.1", "port": port}
+        (tmp_path / name).write_text(json.dumps({"master": master, "workers": workers, "exit_after": exit_after}))
 
     return write
 
@@ -44,7 +47,13 @@ def workers():
         return {worker["id"]: worker for worker in admin.status()["workers"]}
 
 
-def test_up_applies_each_change_and_down_needs_no_file(write, tmp_path):
+def kill_master():
+    (master,) = [record for record in records.running() if record.role == "master"]
+    os.kill(master.pid, signal.SIGKILL)
+    wait_until(lambda: not master.is_running())
+
+
+def test_up_repairs_and_applies_each_change_and_down_needs_no_file(write, tmp_path):
     write(count=2)
     assert "g: start 2 workers" in xcluster("up", "cluster.yaml", "--dry-run").stdout
     assert not records.running()
@@ -52,6 +61,7 @@ def test_up_applies_each_change_and_down_needs_no_file(write, tmp_path):
     first = workers()
 
     write(count=1)
+    kill_master()
     xcluster("up", "cluster.yaml")
     (kept,) = workers()
     assert kept in first
@@ -78,6 +88,24 @@ def test_down_finds_what_an_interrupted_up_left(write, tmp_path):
     assert up.returncode == 130
     assert "Stopped 1 worker of g" in xcluster("down").stdout
     assert not records.running()
+
+
+def test_everything_ends_when_the_master_is_gone_for_good(write):
+    write(exit_after=1)
+    xcluster("up", "cluster.yaml")
+    kill_master()
+    wait_until(lambda: not records.running())
+    assert not Ledger.of("cluster.yaml").entries()
+
+
+def test_a_worker_that_cannot_be_stopped_stays_on_record_until_forced(write, tmp_path):
+    ledger = Ledger.of("cluster.yaml")
+    ledger.open(Launch(str(tmp_path / "cluster.yaml"), socket.gethostname(), "127.0.0.1:1"))
+    ledger.add(Entry(ledger.new_name(), "g", {"launcher": "uninstalled"}))
+    assert "unknown launcher 'uninstalled'" in xcluster("down", expect=1).stderr
+    assert ledger.entries()
+    xcluster("down", "--force")
+    assert not Ledger.all()
 
 
 def test_a_master_that_two_files_share_ends_with_the_last(write):

@@ -30,11 +30,11 @@ def command(path: Path, dry_run: bool, wait: float, token: str | None) -> None:
       xcluster up cluster.yaml
     """
     from xcluster.launch import lifecycle
-    from xcluster.launch.cluster_file import read_cluster_file
+    from xcluster.launch.cluster_file import enter_folder_of, read_cluster_file
     from xcluster_cli import launch_view, output
 
     file = read_cluster_file(path)
-    lifecycle.enter_folder_of(file.path)
+    enter_folder_of(file.path)
     if dry_run:
         for step in lifecycle.dry_run(file):
             output.out.print(output.printable(step))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import ipaddress
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from xcluster.env.settings import POLICIES
-from xcluster.errors import InputError, XClusterError
+from xcluster.errors import XClusterError
+from xcluster.host.home import home
 from xcluster.host.text import read_text
 from xcluster.launch.interface import Launcher
 from xcluster.launch.options import Options, nearest, parse_options
@@ -81,6 +83,14 @@ class ClusterFile:
     master: Master
     groups: list[Group]
     exit_after: float
+
+
+def enter_folder_of(file: Path) -> None:
+    """Relative paths in a cluster file start from its folder, for every launcher."""
+    if "XCLUSTER_HOME" in os.environ:
+        os.environ["XCLUSTER_HOME"] = str(home())
+    with contextlib.suppress(OSError):
+        os.chdir(file.parent)
 
 
 def read_cluster_file(path: Path) -> ClusterFile:

@@ -30,6 +30,7 @@ BUSY_TICK_SECONDS = 0.2
 TICK_SECONDS = 1.0
 DECLARED_SECONDS = 30.0
 CALL_GRACE_SECONDS = 3.0
+KILL_SECONDS = 5.0
 
 log = logging.getLogger("xcluster")
 
@@ -132,7 +133,8 @@ class Controller:
                 pool.step(orders[0], orders[1].get(id(pool), 0), not self._host_is_taken(pool))
             except Exception as error:
                 pool.rows = [Row(pool.group.name, "", "failed", explain(error))]
-                time.sleep(10 * TICK_SECONDS)
+                with self._news:
+                    self._news.wait_for(lambda: pool.stopping, 10 * TICK_SECONDS)
         if self._abandoning:
             pool.abandon()
         pool.group.launcher.close()
@@ -169,11 +171,12 @@ class Controller:
             pass
         if self._join(CALL_GRACE_SECONDS):
             return
-        for _ in range(10):
+        deadline = time.monotonic() + KILL_SECONDS
+        while time.monotonic() < deadline:  # a thread may be waiting for its turn to call
             for child in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     child.kill()
-            if self._join(0.2):
+            if self._join(0.05):
                 return
 
     def _join(self, seconds: float) -> bool:

@@ -92,6 +92,6 @@ def _judge(preflight: Preflight, reference: Side, group: Group, answer: Snapshot
     if preflight.usage is not None:  # It must be admitted all the same, whatever the script uses.
         found = [finding for finding in found if finding.severity != "note" or finding.kind == "xcluster-absent"]
         found += judge_usage(preflight.usage, reference, host, preflight.settings).findings
-    found = [f._replace(severity="error") if f.kind == "xcluster-absent" else f for f in found]
     report = preflight.report("", found, reference)
-    return HostCheck(group.name, "ok" if report.ok else "mismatch", answer, report.findings)
+    findings = [f._replace(severity="error") if f.kind == "xcluster-absent" else f for f in report.findings]
+    return HostCheck(group.name, "mismatch" if any(map(report.refuses, findings)) else "ok", answer, findings)

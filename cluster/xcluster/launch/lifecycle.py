@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
 import socket
 import time
@@ -17,10 +16,9 @@ from xcluster.env.settings import load_settings
 from xcluster.errors import InputError, XClusterError
 from xcluster.host import records
 from xcluster.host.daemon import Child
-from xcluster.host.home import home
 from xcluster.host.records import Record
 from xcluster.launch import commands, local
-from xcluster.launch.cluster_file import ClusterFile, Group, Master
+from xcluster.launch.cluster_file import ClusterFile, Group, Master, enter_folder_of
 from xcluster.launch.interface import Worker
 from xcluster.launch.ledger import Entry, Launch, Ledger, by_group
 from xcluster.launch.pool import Row, explain
@@ -40,14 +38,6 @@ class Up(NamedTuple):
 class Removal(NamedTuple):
     what: str
     error: str = ""
-
-
-def enter_folder_of(file: Path) -> None:
-    """Relative paths in a cluster file start from its folder, for every launcher."""
-    if "XCLUSTER_HOME" in os.environ:
-        os.environ["XCLUSTER_HOME"] = str(home())
-    with contextlib.suppress(OSError):
-        os.chdir(file.parent)
 
 
 def up(file: ClusterFile, token: str | None) -> Up:

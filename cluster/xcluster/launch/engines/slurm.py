@@ -21,6 +21,7 @@ STOP_SECONDS = 60
 LOG_TAIL_BYTES = 16_000
 
 _SIGNAL_SLACK_SECONDS = 120  # Slurm may signal a minute early
+_MAX_NAMES = 1000  # in one argument
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.A)
 _QUEUED = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _RUNNING = {"RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
@@ -152,7 +153,8 @@ class SlurmLauncher(Launcher):
 
 def _jobs(workers: Sequence[Worker]) -> list[_Job]:
     names = {worker.name for worker in workers}
-    listing = _call(["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--states=all", f"--Format={_FIELDS}"])
+    ours = [f"--user={os.getuid()}"] + [f"--name={','.join(names)}"] * (len(names) <= _MAX_NAMES)
+    listing = _call(["squeue", "--noheader", "--all", "--states=all", *ours, f"--Format={_FIELDS}"])
     rows = [[cell.strip() for cell in line.split("|", len(_Job._fields) - 1)] for line in listing.splitlines()]
     return [_Job(*row) for row in rows if row[0] in names]
 
