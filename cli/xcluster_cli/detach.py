@@ -90,6 +90,6 @@ def _arguments(given: dict[str, Any]) -> list[str]:
     for param in click.get_current_context().command.params:
         value = given.get(param.name or "")
         if isinstance(param, click.Option) and param.name not in _NOT_PASSED_ON and value not in (None, False):
-            for item in value if param.multiple else [value]:  # type: ignore[union-attr]
+            for item in value if param.multiple else [value]:
                 options += [param.opts[0]] if item is True else [param.opts[0], str(item)]
     return [*filter(None, [given["target"]]), *options]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,7 +23,7 @@ def _check_cpus(ctx: click.Context, param: click.Parameter, value: float | None)
     return value
 
 
-def size_options(default: str) -> Command:
+def size_options(default: str) -> Callable[[Command], Command]:
     """Gives `cpus` and `gpus`, each None unless given."""
     cpus = click.option(
         "--cpus",

@@ -106,6 +106,8 @@ def test_a_thousand_workers_make_short_pages_and_few_columns(page, cluster):
         page.get_by_label("Filter workers").press_sequentially("node-777")
         expect(page.locator("tbody tr")).to_have_count(1)
         expect(page.get_by_label("Filter workers")).to_be_focused()
+        expect(page.locator("td[data-label=GPUs]")).to_have_text(re.compile(r"0: \d+%, [\d.]+ / 16 GiB"))
+        assert 'gpu_memory_size_bytes{gpu="0",host="node-777"' in page.request.get("/metrics").text()
 
         page.get_by_role("link", name="Environments").click()
         expect(page.locator("thead th")).to_contain_text(["Package", "Master", "refused", MARKUP, "and 999 more"])

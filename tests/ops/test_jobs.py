@@ -185,7 +185,7 @@ def test_jobs_survive_a_killed_master_and_their_files_a_killed_worker(tmp_path):
             os.kill(status["master"]["pid"], signal.SIGKILL)
             (tmp_path / "go").touch()
             wait_until(lambda: not is_alive(status["jobs"][0]["pid"]))
-            assert "joined" in cluster.cli("logs", expect=3).stdout
+            assert "joined" in cluster.cli("logs", "--address", cluster.address, expect=3).stdout
             cluster.start()
             assert (waiting.stdout.read(), waiting.wait()) == ("done\n", 5)
 

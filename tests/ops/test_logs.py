@@ -55,7 +55,7 @@ def test_a_dead_actors_log_has_its_output_from_c_and_stays_text_after_a_restart(
         assert cluster.cli("logs", actor["job"]).stdout == f"==> {actor['id']} Talker <==\n{done.stdout}"
 
         cluster.cli("stop")
-        assert cluster.cli("logs", actor["id"]).stdout == done.stdout
+        assert cluster.cli("logs", actor["id"], "--address", cluster.address).stdout == done.stdout
         cluster.start()
         cluster.add_worker()
         assert cluster.cli("logs", actor["id"], "--address", cluster.address, env=elsewhere).stdout == done.stdout

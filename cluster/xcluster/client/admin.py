@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from xcluster.env.rules import Verdict
 from xcluster.env.settings import Settings
@@ -20,6 +20,8 @@ from xcluster.rpc.v1 import control_pb2 as pb
 from xcluster.version import PROTOCOL
 
 CALL_SECONDS = 30.0
+
+_Self = TypeVar("_Self", bound="Admin")
 
 
 def resolve_address(address: str | None) -> Address:
@@ -43,7 +45,7 @@ class Admin:
         self._channel = self.target.channel()
         self.stub = services.MasterStub(self._channel)
 
-    def __enter__(self) -> Admin:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:

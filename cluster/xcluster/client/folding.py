@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 FOLD_SECONDS = 2.0
 MAX_LINES = 2000
 MAX_LINE_BYTES = 2000
@@ -11,21 +9,21 @@ MAX_LINE_BYTES = 2000
 MAX_PIECE_BYTES = 16 * 1024
 
 
-@dataclass(slots=True)
 class _Line:
-    until: float
-    actors: set[str]
-    shown: int = 1
-    held: int = 0
+    def __init__(self, until: float, actor: str) -> None:
+        self.until = until
+        self.actors = {actor}
+        self.shown = 1
+        self.held = 0
 
 
-@dataclass
 class Folder:
     """For one stream. A line is shown at once; copies from other actors are counted until its time is up."""
 
-    _lines: dict[bytes, _Line] = field(default_factory=dict)  # oldest first
-    _mid_line: set[str] = field(default_factory=set)
-    _holding: int = 0
+    def __init__(self) -> None:
+        self._lines: dict[bytes, _Line] = {}  # oldest first
+        self._mid_line: set[str] = set()
+        self._holding = 0
 
     @property
     def due_at(self) -> float | None:
@@ -63,7 +61,7 @@ class Folder:
     def _hold(self, actor: str, text: bytes, now: float) -> bool:
         if (line := self._lines.get(text)) is None:
             if len(text) <= MAX_LINE_BYTES:
-                self._lines[text] = _Line(now + FOLD_SECONDS, {actor})
+                self._lines[text] = _Line(now + FOLD_SECONDS, actor)
             return False
         line.actors.add(actor)
         if len(line.actors) == 1:

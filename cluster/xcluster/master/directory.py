@@ -61,7 +61,7 @@ def find(cluster: Cluster, text: str, kinds: Sequence[str]) -> Entry:
         return alive[0]
     if matches:
         raise InputError(f"{text!r} matches {len(matches)}; give more of the id:{_listed(alive or matches[::-1])}")
-    what = " or ".join(kind for kind in ("job", "actor", "worker") if kind in kinds)
+    what = "job, actor or worker" if kinds is KINDS else " or ".join(kinds)
     if other := next((entry for entry in everything if entry.id == wanted), None):
         is_a = {"driver": "a driver that was not submitted", "actor": "an actor"}.get(other.kind, f"a {other.kind}")
         raise InputError(f"there is no {what} {text!r}: that is {is_a}")

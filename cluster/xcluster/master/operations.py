@@ -47,8 +47,10 @@ class OperationsService:
     @refusing_bad_input
     async def Submit(self, request: pb.Submission, context: Any) -> pb.Empty:
         command = request.launch.command
-        if not logs.is_id(request.id) or not command or not command[0] or any(b"\0" in word for word in command):
-            raise InputError("a job needs an id and a command")
+        if not logs.is_id(request.id):
+            raise InputError(f"{request.id!r:.100} cannot be a job's id")
+        if not command or not command[0] or any(b"\0" in word for word in command):
+            raise InputError("a job's command must name a program, and hold no NUL")
         if sum(len(word) + 8 for word in command) > MAX_COMMAND_BYTES:
             raise InputError(f"a job's command may take {MAX_COMMAND_BYTES >> 10} KiB; put the rest in a file")
         if sum(not job.ended for job in self._hub.cluster.jobs.values()) >= MAX_UNFINISHED_JOBS:

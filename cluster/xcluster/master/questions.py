@@ -83,10 +83,10 @@ class Questions:
     async def _ask(self, link: WorkerLink, question: pb.Question) -> pb.Answer:
         command = pb.WorkerCommand(question=question)
         ticket = command.question.ticket = next(self._tickets)
-        answered = link.asked[ticket] = asyncio.get_running_loop().create_future()
+        link.asked[ticket] = asyncio.get_running_loop().create_future()
         link.outbox.put(command)
         try:
-            return await answered
+            return await link.asked[ticket]
         finally:
             del link.asked[ticket]
 
