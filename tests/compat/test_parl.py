@@ -123,6 +123,25 @@ def test_connect_waits_for_a_master_that_is_still_starting_and_then_gives_up(tmp
     parl.disconnect()
 
 
+def test_xparls_commands_work_with_their_own_flags(tmp_path):
+    script = """
+        import os
+        from xcluster.compat import parl
+
+        @parl.remote_class(n_gpu=2)
+        class Trainer:
+            def gpus(self):
+                return os.environ["CUDA_VISIBLE_DEVICES"]
+
+        parl.connect(os.environ["XCLUSTER_ADDRESS"])
+        print(Trainer().gpus())
+    """
+    ports = ("--log_server_port_range", "8000-9000")
+    with BlindCluster(tmp_path, "--cpu_num", "0", "--gpu_cluster", "--monitor_port", "8110", "--debug", *ports) as gpus:
+        gpus.cli("connect", "--address", gpus.address, "--cpu_num", 0, "--gpu", "0,1", *ports)
+        assert gpus.output_of(script) == "0,1\n"
+
+
 def test_attributes_are_values_and_every_other_name_is_a_callable(connected):
     agent = Agent(value=5)
     assert (agent.value, agent.add(2, name="kept"), agent.destroy(), agent.nested()) == (5, 7, "mine", ("Later", 5))

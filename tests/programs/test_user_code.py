@@ -162,8 +162,7 @@ def test_jobs_that_run_at_once_never_see_each_others_code(blind):
 def test_a_second_run_of_a_big_project_uploads_nothing_and_an_edit_uploads_one_file(blind):
     def stored():
         """Storing a file again would give it another inode."""
-        blobs = (path for path in blind.home.rglob("*") if len(path.name) == 64 and path.is_file())
-        return {(path.name, path.parent, path.stat().st_ino) for path in blobs}
+        return {(path.name, path.stat().st_ino) for path in (blind.home / "cache/master-code").iterdir()}
 
     body = """
         import importlib, big
@@ -175,12 +174,12 @@ def test_a_second_run_of_a_big_project_uploads_nothing_and_an_edit_uploads_one_f
     before = stored()
     assert project.python("run.py").stdout == "1999000\n"
     first = stored()
-    assert len({name for name, *_ in first - before}) >= 2000
+    assert len(first - before) >= 2000
     assert project.python("run.py").stdout == "1999000\n"
     assert stored() == first
     project.write({"big/m0.py": "N = 1_000"})
     assert project.python("run.py").stdout == "2000000\n"
-    assert len({name for name, *_ in stored() - first}) == 2  # That file, and the list of all files.
+    assert len(stored() - first) == 2  # That file, and the list of all files.
 
 
 def test_data_opens_by_the_same_path_and_a_missing_file_says_how_to_ship_it(blind):
