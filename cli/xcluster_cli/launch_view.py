@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -14,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from xcluster.errors import Finding
-from xcluster_cli import output, reports
+from xcluster_cli import output
 from xcluster_cli.output import printable
 from xcluster_cli.processes import capacity
 
@@ -71,7 +70,7 @@ def _workers(rows: list[Row]) -> Table:
     return _table(["Group", "State", ""], cells)
 
 
-def show_hosts(check: HostsCheck, verbose: bool) -> None:
+def show_hosts(check: HostsCheck) -> None:
     """A row for each host, and a column for each package that is core or that differs in a way that matters."""
     serious = [finding for finding in check.report.findings if finding.severity != "note"]
     present = [name for name in check.core if name in check.reference.snapshot.packages]
@@ -82,7 +81,6 @@ def show_hosts(check: HostsCheck, verbose: bool) -> None:
         rows.append([Text(printable(host.name)), _state(host.verdict), *versions])
     _print(_table(["Host", "Verdict", *map(printable, subjects)], rows))
     output.out.print()
-    reports.show_text(check.report if verbose else replace(check.report, findings=serious), verbose)
 
 
 def _version(snapshot: Snapshot | None, subject: str, findings: Sequence[Finding]) -> Text:

@@ -141,8 +141,11 @@ def test_sync_gives_a_host_with_only_python_a_matching_environment(lab, tmp_path
         return lab.head.run(master.python, "-m", "xcluster_cli", *arguments, expect=expect)
 
     lab.write(["bare"], python=bare.python)
+    findings = json.loads(cli("check", "--hosts", "cluster.yaml", "--format", "json", expect=1).stdout)["findings"]
+    assert {"xcluster", "numpy"} <= {finding["subject"] for finding in findings if finding["severity"] == "error"}
     assert "has no xcluster" in cli("up", "cluster.yaml", expect=1).stderr
     lab.write(["bare"], python=bare.python, sync=True)
+    assert "synced" in cli("check", "--hosts", "cluster.yaml").stdout
     cli("up", "cluster.yaml")
 
     (worker,) = ready_workers(lab.head)

@@ -22,6 +22,7 @@ from xcluster_cli.options import token_options
 @click.option(
     "--python", metavar="EXE", help="Check another interpreter, or an environment's folder, against this one."
 )
+@click.option("--hosts", metavar="FILE", help="Check the SSH hosts of a cluster file, without installing anything.")
 @click.option("--script", metavar="FILE", help="Judge only what this script uses. It is read, not run.")
 @click.option(
     "--policy",
@@ -35,6 +36,7 @@ def command(
     address: str | None,
     against: str | None,
     python: str | None,
+    hosts: str | None,
     script: str | None,
     policy: str | None,
     form: str,
@@ -51,12 +53,13 @@ def command(
       xcluster check --against uv.lock --format github
       xcluster check --address head:8010 --script train.py
       xcluster check --python /opt/worker/bin/python
+      xcluster check --hosts cluster.yaml
     """
     from xcluster.env.preflight import Preflight
     from xcluster.env.settings import load_settings
     from xcluster.env.usage import script_usage
 
-    targets = {"--address": address, "--against": against, "--python": python}
+    targets = {"--address": address, "--against": against, "--python": python, "--hosts": hosts}
     if len(given := [flag for flag, value in targets.items() if value is not None]) > 1:
         raise click.UsageError(f"{' and '.join(given)} cannot be combined; give one target")
     # An unset variable in a CI script must not turn into a check of something else that passes.
@@ -76,6 +79,17 @@ def command(
         report = preflight.file(Path(against))
     elif python:
         report = preflight.python(python)
+    elif hosts:
+        from xcluster.launch.cluster_file import enter_folder_of, read_cluster_file
+        from xcluster.launch.hosts import check_hosts
+        from xcluster_cli.launch_view import show_hosts
+
+        file = read_cluster_file(Path(hosts))
+        enter_folder_of(file.path)
+        checked = check_hosts(file, policy, preflight.usage, token)
+        report = checked.report
+        if form == "text":
+            show_hosts(checked)
     else:
         report = preflight.health()
 
