@@ -35,6 +35,7 @@ def world(tmp_path_factory):
     driver.add("nowhere", "1.0")
     for venv in venvs:
         ours = venv is driver
+        venv.add("counted", "1.0", {"counted.py": f"open({str(folder / 'imports')!r}, 'a').write('.')"})
         venv.add("major", "1.0" if ours else "2.0")
         venv.add("frames", "1.0" if ours else "1.1", {"frames.py": FRAME.format("applymap" if ours else "map")})
         venv.add("dates", "1.1" if ours else "1.0", {"dates.py": PARSER.format(["M", "ME"] if ours else ["M"])})
@@ -115,6 +116,25 @@ def test_a_package_that_appears_only_in_a_call_is_judged_with_the_class_s_code(w
         """,
     )
     assert (printed, warned) == ("0 0", [["missing-attribute", "frames"]])
+
+
+def test_a_call_that_brings_no_new_library_needs_no_new_trial(world):
+    printed, _ = drive(
+        world,
+        f"""
+        import counted, pathlib
+        imports = pathlib.Path({str(world[0].folder / "imports")!r})
+        @xcluster.remote_class
+        class Job:
+            module = counted
+            def run(self, function):
+                return function()
+        job = Job()
+        before = imports.read_text()
+        print(job.run(lambda: counted.__name__), job.run(lambda: counted.__doc__), imports.read_text() == before)
+        """,
+    )
+    assert printed == "counted None True"
 
 
 def test_a_failure_that_no_check_could_foresee_is_traced_to_the_differing_package(world):

@@ -46,6 +46,7 @@ class Gate:
         self._snapshots: dict[str, Snapshot] = {snapshot.digest: snapshot}
         self._passed: set[tuple[Usage, str, str]] = set()
         self._modules: set[str] = set()
+        self._agreed: dict[tuple[str, str], set[str]] = {}
         self._classes: dict[str, Usage] = {}
         self._warned: set[tuple[str, ...]] = set()
         self._warning = threading.Lock()
@@ -91,11 +92,16 @@ class Gate:
                 raise EnvironmentMismatchError(headline, verdict.findings)
             self._warn(headline, verdict.findings)
             worker = self._worker(endpoint)
-            if not worker.snapshot.same_installation(self._driver.snapshot):
+            # A call that brings only libraries already found equal on both sides has nothing new to try.
+            libraries, agreed = _libraries(usage, self._driver.snapshot), self._agreed.setdefault(key[1:], set())
+            nothing_new = "." in what and libraries <= agreed
+            if not nothing_new and not worker.snapshot.same_installation(self._driver.snapshot):
                 verdict = self._try(usage, shipment, payload, worker, endpoint)
                 if not verdict.ok:
                     raise EnvironmentMismatchError(f"{what} cannot run on {worker.name}", verdict.findings)
                 self._warn(f"{what} may behave differently on {worker.name}", verdict.findings, worker)
+                if all(f.subject in ("python", "xcluster") or f.kind == "local-label" for f in verdict.findings):
+                    agreed |= libraries
             self._passed.add(key)
 
     def blame_load_failure(
@@ -181,6 +187,13 @@ class Gate:
             self._warned.update(map(identity, fresh))
         if fresh:
             warnings.warn(EnvironmentMismatchWarning(headline, fresh), stacklevel=_users_frame())
+
+
+def _libraries(usage: Usage, snapshot: Snapshot) -> set[str]:
+    """By distribution where one is known, since several may share a namespace such as `google`."""
+    names = (*usage.eager, *usage.lazy, *usage.optional, *(use.name for use in usage.names))
+    found = {package.name if (package := snapshot.owner(name)) else name.partition(".")[0] for name in names}
+    return found - usage.own - sys.stdlib_module_names
 
 
 def _users_frame() -> int:
