@@ -57,7 +57,7 @@ _SECTIONS = """
 SECTIONS = frozenset(_SECTIONS.split())
 
 _MEANINGLESS = {
-    "xcluster does not use TensorFlow or compile models": """
+    "there is no choice of framework or compiler": """
         use_pytorch framework eager eager_tracing eager_max_retraces tf_session_args local_tf_session_args
         torch_compile_learner torch_compile_worker
     """,
