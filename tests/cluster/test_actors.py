@@ -1,8 +1,12 @@
+import asyncio
+import contextlib
 import gc
 import os
+import signal
 import sys
 import threading
 import time
+import traceback
 
 import numpy as np
 import psutil
@@ -185,9 +189,95 @@ def test_a_kill_from_another_thread_wakes_a_blocked_call(Agent, tmp_path):
     ],
 )
 def test_a_death_gives_its_cause_and_the_last_output(Agent, ending, cause):
-    code = f"import ctypes, sys, time; print('last words'); {ending}"
+    code = f"import ctypes, sys, time; print('last words', end=''); {ending}"
     with pytest.raises(xcluster.ActorDiedError, match=f"(?s){cause}.*last words"):
         Agent.options(max_memory=100)().run(lambda: exec(code))
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_delegated_or_aliased_method_runs_in_the_actor(status, wait):
+    @xcluster.remote_class(wait=wait)
+    class Wrapper:
+        def __init__(self):
+            self.inner = []
+            self.add, self.rounding = self.inner.append, round
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    wrapper = Wrapper()
+    wrapper.add(1)
+    wrapper.extend([2, 3])
+    assert wrapper.inner == [1, 2, 3] and wrapper.rounding is round
+
+
+def test_files_that_an_actor_left_open_are_written_at_its_end(status, tmp_path):
+    @xcluster.remote_class
+    class Recorder:
+        def record(self, folder):
+            self.itself, self.file, sys.kept = self, (folder / "held").open("w"), (folder / "global").open("w")
+            self.file.write("one")
+            threading.Timer(0.2, sys.kept.write, ["two"]).start()
+            return os.getpid()
+
+    pid = Recorder().record(tmp_path)
+    wait_until(lambda: not is_alive(pid))
+    assert [(tmp_path / name).read_text() for name in ("held", "global")] == ["one", "two"]
+
+
+def test_a_handle_that_only_a_caught_error_refers_to_gives_up_its_slot(Agent):
+    def attempt():
+        agent = Agent.options(wait=False, cpus=3)()
+        future = agent.scale(None)
+        with contextlib.suppress(TypeError):
+            future.get()
+        return future.exception().remote_type
+
+    gc.disable()
+    try:
+        assert [attempt(), attempt()] == ["TypeError"] * 2
+    finally:
+        gc.enable()
+
+
+def test_received_arrays_of_many_sizes_do_not_add_up_to_the_memory_limit(status):
+    @xcluster.remote_class(max_memory=110)
+    class Summer:
+        def total(self, array):
+            time.sleep(0.25)  # long enough for the worker to look
+            return int(array.sum())
+
+    summer = Summer()
+    for size in (40, 31, 24, 19, 15, 11):
+        assert summer.total(np.ones(size * 2**20, np.uint8)) == size * 2**20
+
+
+def test_errors_that_python_treats_specially_still_show(Agent):
+    async def exhaust():
+        return await Agent.options(wait=False)().run(iter(()).__next__)
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(exhaust())
+    with pytest.raises(SyntaxError) as caught:
+        Agent().run(lambda: compile("1 +", "typo.py", "exec"))
+    assert "Raised in Agent.run" in "".join(traceback.format_exception_only(caught.value))
+
+
+def test_a_signal_handler_may_call_the_handle_that_is_busy(Agent):
+    agent, driver, answers = Agent(2), os.getpid(), []
+    previous = signal.signal(signal.SIGUSR1, lambda *_: answers.append(agent.scale(1)))
+    try:
+        answers.append(agent.run(lambda: os.kill(driver, signal.SIGUSR1) or time.sleep(0.2) or "outer"))
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert answers == [2, "outer"]
+
+
+def test_a_callback_that_exits_does_not_stop_the_handle(Agent, tmp_path):
+    agent = Agent.options(wait=False)()
+    agent.wait_for(tmp_path / "go").add_done_callback(sys.exit)
+    (tmp_path / "go").touch()
+    assert agent.scale(3).get(60) == 3
 
 
 def test_a_script_needs_no_set_up_and_shows_all_that_its_actors_print(tmp_path):

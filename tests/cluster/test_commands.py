@@ -27,7 +27,8 @@ def home(tmp_path):
 
 def test_a_cluster_starts_takes_a_worker_shows_its_actors_and_stops(tmp_path):
     with Cluster(tmp_path, cpus=2) as cluster, Driver(tmp_path / "project", cluster.driver_env()) as driver:
-        joined = cluster.add_worker(cpus=1)
+        joined = cluster.add_worker("--label", "room=B\udcff", cpus=1)
+        assert joined["labels"] == {"room": "B\\udcff"}
         driver("counter = Counter.options(cpus=1)()")
         pid = driver("counter.pid()")
         cluster.wait_for(lambda status: status["actors"][0]["state"] == "running")
@@ -83,7 +84,9 @@ def test_a_port_in_use_is_named_and_its_owner_is_left_alone(tmp_path, home):
         (["stop", "--address", "http://127.0.0.1:1"], 2, "HOST:PORT"),
         (["start", "--cpus", "nan"], 2, "--cpus"),
         (["start", "--gpus", "0,0"], 2, "--gpus"),
-        (["start", "--host", "a b"], 2, "not an address"),
+        (["start", "--host", "a b"], 2, "not a host name"),
+        (["start", "--driver-timeout", "nan"], 2, "--driver-timeout"),
+        (["connect", "--address", "127.0.0.1:PORT", "--advertise", "127.0.0..1"], 2, "not a host name"),
         (["connect", "--address", "127.0.0.1:PORT", "--token-file", "absent.txt"], 2, "absent.txt"),
         (["connect", "--address", "127.0.0.1:PORT"], 3, "no master answers"),
         (["check", "--address", "127.0.0.1:PORT"], 3, "no master answers"),

@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from support.cluster import Cluster
 from support.driver import Driver
 from support.leaks import is_alive
 from support.waiting import wait_until
@@ -90,6 +91,29 @@ def test_a_lost_driver_frees_its_busy_actors(cluster, driver, tmp_path, how):
         assert "ActorDiedError" in driver.error_of("busy[0].add().get()")
 
 
+def test_a_driver_that_was_given_up_stays_on_its_cluster(cluster, tmp_path):
+    with Driver(tmp_path, {**os.environ, **cluster.env}) as driver:
+        driver(f"xcluster.connect({cluster.address!r}); counter = Counter()")
+        driver.process.send_signal(signal.SIGSTOP)
+        cluster.wait_for(lambda status: not status["actors"])
+        driver.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: "lost contact" in driver.error_of("counter.add()"))
+
+        pid = driver("(counter := Counter()).pid()")
+
+        assert [actor["pid"] for actor in cluster.status()["actors"]] == [pid]
+
+
+def test_a_killed_driver_frees_its_actors_while_its_forked_child_lives(tmp_path):
+    with Cluster(tmp_path, "--driver-timeout", 3600) as cluster, Driver(tmp_path, cluster.driver_env()) as driver:
+        child = driver("(counter := Counter()) and os.fork() or time.sleep(600)")
+        try:
+            driver.process.kill()
+            cluster.wait_for(lambda status: not status["actors"])
+        finally:
+            os.kill(child, signal.SIGKILL)
+
+
 def test_calls_go_on_without_the_master_and_a_new_one_recovers_everything(cluster, driver):
     other = cluster.add_worker()
     driver("counters = [Counter() for _ in range(3)]; [c.add() for c in counters]")
@@ -114,6 +138,17 @@ def test_calls_go_on_without_the_master_and_a_new_one_recovers_everything(cluste
     assert driver("[c.add() for c in counters[:2]]") == [3, 3]
     driver("xcluster.kill(counters[0])")
     assert cluster.status()["actors"] == survivors[1:]
+
+
+def test_what_is_printed_while_the_master_is_down_reaches_a_driver_that_returns_last(tmp_path, capfd):
+    with Cluster(tmp_path) as cluster, Driver(tmp_path, cluster.driver_env()) as driver:
+        driver("counter = Counter(); counter.add()")
+        os.kill(cluster.status()["master"]["pid"], signal.SIGKILL)
+        driver("counter.ask(lambda: print('in the dark'), '__call__')")
+        driver.process.send_signal(signal.SIGSTOP)
+        cluster.start()
+        driver.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: "in the dark" in capfd.readouterr().err)
 
 
 def test_a_stalled_master_blames_nobody_for_its_own_silence(cluster, driver):

@@ -118,7 +118,7 @@ def test_a_driver_that_is_cut_off_loses_its_actors_and_is_told_when_it_returns(n
 
         network.heal(laptop)
         assert "ActorDiedError" in driver.error_of("counter.add()")
-        wait_until(lambda: not driver("xcluster.is_connected()"))
+        wait_until(lambda: "lost contact" in driver.error_of("counter.add()"))
         assert driver("Counter().add()") == 1
 
 

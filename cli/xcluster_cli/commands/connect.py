@@ -62,7 +62,7 @@ def command(
         cpus=cpus if cpus or gpus else None,  # a worker with nothing to offer is of no use; 0 is xparl's "all"
         gpus=gpus,
         data_port=data_port,
-        advertise=advertise or "",
+        advertise=Address.of(advertise, master.port).host if advertise else "",
         labels=labels,
         exit_after=exit_after,
         restart=local.restart_command(str(master), ["connect", "--address", str(master), *again]),

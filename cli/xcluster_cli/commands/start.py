@@ -7,7 +7,7 @@ import click
 
 from xcluster_cli import options
 
-_SECONDS = click.FloatRange(3, 1e6)
+_SECONDS = click.IntRange(3, 10**6)
 
 
 @click.command("start")
@@ -52,7 +52,7 @@ def command(
     from xcluster.rpc.options import MasterOptions, WorkerOptions
     from xcluster_cli import output, processes
 
-    host = Address.parse(f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}").host
+    host = Address.of(host, port).host
     address = Address(dialable(host), port)
     again = options.as_arguments(ctx, *ctx.params.keys() - {"foreground"})
     restart = local.restart_command(str(address), ["start", *again])

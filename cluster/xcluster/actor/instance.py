@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import os
@@ -16,7 +17,7 @@ from xcluster.code import registrations
 from xcluster.wire import definitions, exceptions, explain
 from xcluster.wire.frames import CALL, CONSTRUCT, ERROR, GET, PREPARE, RESULT, SET, Buffer
 from xcluster.wire.values import encode
-from xcluster.wire.wrapper import ClassWrapper
+from xcluster.wire.wrapper import BoundMethod, ClassWrapper
 
 Answer = tuple[int, bytes, Sequence[Buffer]]
 
@@ -51,6 +52,8 @@ class Instance:
                 result = getattr(self._object, name)(*args, **kwargs)
             elif kind == GET:
                 result = getattr(self._object, name)
+                if _is_bound_method(result):
+                    result = BoundMethod
             elif kind == SET:
                 setattr(self._object, name, *args)
                 result = None
@@ -84,10 +87,8 @@ class Instance:
 
     def drop(self) -> None:
         """Let the object's `__del__` run."""
-        has_finalizer = hasattr(type(self._object), "__del__")
         self._object = None
-        if has_finalizer:
-            gc.collect()
+        gc.collect()
 
     def _prepare(self, roots: list[str], driver_path: list[str], records: list[Any], argv: list[str]) -> None:
         """Catch up with code that the job has gained."""
@@ -104,6 +105,14 @@ class Instance:
         from xcluster.code.unpack import missing_file_hint
 
         return missing_file_hint(error, self._context.job_folder)
+
+
+def _is_bound_method(value: object) -> bool:
+    if isinstance(value, functools.partial):
+        value = value.func
+    builtin = isinstance(value, (types.BuiltinMethodType, types.MethodWrapperType))
+    bound_to = getattr(value, "__self__", None) if builtin or isinstance(value, types.MethodType) else None
+    return bound_to is not None and not isinstance(bound_to, types.ModuleType)
 
 
 _event_loop: Any = None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import _io
 import atexit
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import importlib
+import io
 import os
 import signal
 import socket
 import sys
+import threading
 import traceback
 from typing import NoReturn
 
@@ -73,7 +77,9 @@ def _redirect_output(stdout: int, stderr: int) -> None:
     for source, target, name in ((stdout, 1, "stdout"), (stderr, 2, "stderr")):
         os.dup2(source, target)
         os.close(source)
-        stream = open(target, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        # Unbuffered, so that a crash or a kill loses nothing. The worker puts the lines together again.
+        raw = io.FileIO(target, "w", closefd=False)
+        stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     with contextlib.suppress(ValueError):
@@ -99,11 +105,19 @@ def _enter(settings: context.ActorContext) -> None:
 
 
 def _finish(instance: Instance | None) -> None:
+    """What the interpreter does at its exit, which a fork that leaves by `os._exit` never reaches."""
     with contextlib.suppress(BaseException):
+        _flush_open_files()  # the collector may close a file before the buffer on top of it
         if instance is not None:
             instance.drop()
+        threading._shutdown()  # type: ignore[attr-defined]  # waits for threads and pools, until the worker forces
         atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+    _flush_open_files()
     _libc.fflush(None)
+
+
+def _flush_open_files() -> None:
+    for found in gc.get_objects():
+        if issubclass(type(found), _io._IOBase):
+            with contextlib.suppress(Exception):
+                found.flush()

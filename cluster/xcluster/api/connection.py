@@ -60,12 +60,13 @@ def _connect(
 
     parsed = None if address is None else Address.parse(address)
     with jobs.process.lock:
-        if (job := jobs.process.job) and job.session.ended:
-            disconnect()
-        elif job:
+        if job := jobs.process.job:
             if parsed is None or parsed.same_as(job.terms.address):
+                jobs.current_job()
                 return
-            raise XClusterError(f"already connected to {job.terms.address}; call xcluster.disconnect() first")
+            if not job.session.ended:
+                raise XClusterError(f"already connected to {job.terms.address}; call xcluster.disconnect() first")
+            disconnect()
         settings, collector, snapshot = load_settings(policy=policy), Collector(distributed_files), take_snapshot()
         shares_disk = cluster is not None
         if cluster:
@@ -88,7 +89,7 @@ def is_connected() -> bool:
     if (context := sys.modules.get("xcluster.actor.context")) and context.current:
         return True
     process = getattr(sys.modules.get("xcluster.client.job"), "process", None)
-    return bool(process and (process.inherited or (process.job and not process.job.session.ended)))
+    return bool(process and (process.inherited or process.job))
 
 
 def disconnect() -> None:

@@ -28,6 +28,7 @@ class BlockingChannel(Channel):
     def _reset(self) -> None:
         super()._reset()
         self._idle: Connection | None = None  # set only while no call is using it
+        self._in_call = False
 
     def construct(self) -> None:
         self._idle = self._build()
@@ -38,8 +39,11 @@ class BlockingChannel(Channel):
         except Exception as error:
             raise exchange.unpicklable(f"{self.name}.{name}", name, args, kwargs, error) from None
         with self._lock:
+            if self._in_call:  # from a signal handler or a finalizer, with the outer call's reply still to come
+                return self._call_aside(kind, name, args, kwargs)
             connection, self._idle = self._idle, None
             try:
+                self._in_call = True
                 if connection is None or (request[2] and not self._cleared.issuperset(request[2])):
                     connection = self._get_ready(connection, name, request)
                 try:
@@ -57,6 +61,8 @@ class BlockingChannel(Channel):
                     raise self._loss(error) from None
                 self._hang_up()
                 raise
+            finally:
+                self._in_call = False
             self._idle = connection
         answer: Frame = answers[0]
         if answer[0] == RESULT and not answer[3]:
@@ -74,6 +80,13 @@ class BlockingChannel(Channel):
         self._end_if_owned()
         if self._connection:
             self._connection.close()
+
+    def _call_aside(self, kind: int, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        aside = BlockingChannel(self.actor_id, self.name)
+        try:
+            return aside.call(kind, name, args, kwargs)
+        finally:
+            aside.release()
 
     def _get_ready(self, connection: Connection | None, name: str, request: Encoded) -> Connection:
         if context.current and context.current.actor == self.actor_id and _on_serving_thread():

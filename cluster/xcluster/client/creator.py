@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import time
 from typing import NamedTuple
@@ -158,11 +159,14 @@ class Creator:
 
         timeout = self.job.terms.placement_timeout
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        said_why = False
+        said_why = collected = False
         update = self.view.wait(lambda update: update.state and update.attempt.number == attempt)
         while not started(update) and update.state != "dead":
             if has_slot(update):
                 update = self.view.wait(lambda update: started(update) or not has_slot(update))
+            elif not collected:
+                collected = True
+                gc.collect()  # a handle that only a cycle refers to may hold the slot, and nothing else runs now
             elif (left := deadline - time.monotonic()) <= 0:
                 raise self._timed_out(update, refusals)
             else:

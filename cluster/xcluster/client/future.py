@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import threading
+import traceback
 from collections.abc import Generator
 from typing import Any
 
@@ -64,9 +65,17 @@ class Future(concurrent.futures.Future[Any]):
         self._finish(None, exception)
 
     def __await__(self) -> Generator[Any, None, Any]:
+        return self._awaited().__await__()
+
+    async def _awaited(self) -> Any:
         import asyncio
 
-        return asyncio.wrap_future(self).__await__()
+        # Only the moment goes through asyncio, which would take an actor's StopIteration for the end of the await.
+        finished: concurrent.futures.Future[None] = concurrent.futures.Future()
+        finished.set_running_or_notify_cancel()
+        self.add_done_callback(lambda _: finished.set_result(None))
+        await asyncio.wrap_future(finished)
+        return self.result()
 
     def _wait(self, timeout: float | None) -> None:
         if self._state is _FINISHED:
@@ -87,4 +96,7 @@ class Future(concurrent.futures.Future[Any]):
                 (waiter.add_result if exception is None else waiter.add_exception)(self)
         self._unfinished.release()
         if self._done_callbacks:
-            self._invoke_callbacks()  # type: ignore[attr-defined]
+            try:
+                self._invoke_callbacks()  # type: ignore[attr-defined]
+            except BaseException:  # such as SystemExit, which must not end the handle's thread
+                traceback.print_exc()

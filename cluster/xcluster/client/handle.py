@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -18,6 +19,7 @@ from xcluster.client.job import Job
 from xcluster.client.pipelined import PipelinedChannel
 from xcluster.wire.frames import CALL, GET, SET
 from xcluster.wire.values import detached
+from xcluster.wire.wrapper import BoundMethod
 
 
 class Handle:
@@ -35,7 +37,8 @@ class Handle:
         # Notebooks and debuggers probe for names like these, and must not wait for a busy actor.
         if name.startswith(("__", "_xcluster", "_ipython_", "_repr_")):
             raise AttributeError(name)
-        return self._xcluster_channel.call_and_wait(GET, name)
+        value = self._xcluster_channel.call_and_wait(GET, name)
+        return types.MethodType(_forwarder(name), self) if value is BoundMethod else value
 
     def __setattr__(self, name: str, value: object) -> None:
         self._xcluster_channel.call_and_wait(SET, name, (value,))

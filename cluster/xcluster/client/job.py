@@ -21,6 +21,7 @@ from xcluster.env.snapshot import Snapshot, take_snapshot
 from xcluster.errors import XClusterError
 from xcluster.host.limits import raise_descriptor_limit
 from xcluster.rpc.address import Address
+from xcluster.wire import sockets
 
 DEFAULT_PLACEMENT_SECONDS = 60.0
 
@@ -43,6 +44,7 @@ class Job:
         self.session = session
         self.shipping = shipping
         self.dialler = Dialler(session)
+        self.master_peers = sockets.peers_named(terms.address)
         self.gate = Gate(session, self.dialler, snapshot, terms.settings)
 
 
@@ -112,8 +114,12 @@ def implied_terms() -> Terms | None:
 
 def current_job() -> Job:
     with process.lock:
-        if process.job:
-            return process.job
+        if job := process.job:
+            if not job.session.ended:
+                return job
+            # The master gave this driver up. New actors belong on the same cluster, as a new job.
+            close_job()
+            process.inherited = job.terms
         if (terms := implied_terms()) is None:
             raise XClusterError("this process is not connected to a cluster: call xcluster.connect() first")
         collector = Collector(terms.distributed_files)
@@ -128,6 +134,8 @@ def _after_fork() -> None:
 
         # Destroying the parent's gRPC objects here would wait for threads that the fork did not copy.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(parent))
+        # Or the master would not see the parent's death while this child lives.
+        sockets.let_go_of(parent.job.master_peers)
     process = _Process(parent.job.terms if parent.job else parent.inherited, "grpc" in sys.modules)
 
 

@@ -209,7 +209,7 @@ class PipelinedChannel(Channel):
                 if value is _UNREAD:
                     value = self._outcome(frame, name)
             except BaseException as error:
-                future.set_exception(error)
+                future.set_exception(error.with_traceback(None))  # this frame would tie it to the future
             else:
                 future.set_result(value)
         if self._held_back:

@@ -45,6 +45,7 @@ class ClientStreams:
         if hello.protocol != PROTOCOL:
             return
         link = ClientLink()
+        link.outbox = hub.unheard.pop(hello.id, link.outbox)
         if replaced := hub.clients.get(hello.id):
             link.blobs = replaced.blobs
             replaced.outbox.close()

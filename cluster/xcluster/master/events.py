@@ -121,6 +121,8 @@ class Tick(NamedTuple):
 class Resumed(NamedTuple):
     """The master has restarted or was stalled, so nobody's silence was their own fault."""
 
+    stalled: bool = False
+
 
 Event = (
     Progress

@@ -56,6 +56,7 @@ class Hub:
         self.journal = journal
         self.workers: dict[str, WorkerLink] = {}
         self.clients: dict[str, ClientLink] = {}
+        self.unheard: dict[str, Outbox] = {}  # output for drivers that are reconnecting
         self.counts: Counter[str] = Counter()  # since this master started
         self._refused_snapshots: dict[tuple[str, str], bytes] = {}
         self._last_tick = time.monotonic()
@@ -67,7 +68,7 @@ class Hub:
         if now - self._last_tick > STALL_SECONDS:
             log.warning("the master was stalled for %.1f s", now - self._last_tick)
             self._last_tick = now
-            step(self.cluster, ev.Resumed(), now)
+            step(self.cluster, ev.Resumed(stalled=True), now)
         self.cluster.clock_offset = time.time() - now
         commands = step(self.cluster, event, now)
         self.journal.write(command for command in commands if isinstance(command, (ev.Save, ev.Forget)))
@@ -100,6 +101,12 @@ class Hub:
         if link := self.clients.get(client):
             link.outbox.put(event)
 
+    def pass_on(self, output: pb.Output) -> None:
+        if link := self.clients.get(output.job):
+            link.outbox.put_output(output)
+        elif output.job in self.cluster.clients:
+            self.unheard.setdefault(output.job, Outbox(pb.ClientEvent)).put_output(output)
+
     def _carry_out(self, command: ev.Command) -> None:
         match command:
             case ev.Tell(client, actor) if client in self.clients:
@@ -121,6 +128,7 @@ class Hub:
                     worker_link.outbox.close()
             case ev.DropClient(client, cause):
                 self.to_client(client, pb.ClientEvent(ended=cause))
+                self.unheard.pop(client, None)
                 if client_link := self.clients.pop(client, None):
                     client_link.outbox.close()
             case ev.EndJob(job):

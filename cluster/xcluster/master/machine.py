@@ -39,8 +39,8 @@ class _Step:
                 self.client_attached(event)
             case ev.Tick():
                 self.tick()
-            case ev.Resumed():
-                self.resumed()
+            case ev.Resumed(stalled):
+                self.resumed(stalled)
             case ev.Place(actor):
                 self.place(actor)
             case ev.Submit():
@@ -369,9 +369,10 @@ class _Step:
                 del cluster.declared[launcher]
             self.refuse_hopeless()
 
-    def resumed(self) -> None:
+    def resumed(self, stalled: bool) -> None:
         cluster = self.cluster
-        cluster.patient_until = self.now + cluster.timeouts.worker_reconnect
+        if stalled:
+            cluster.patient_until = self.now + cluster.timeouts.worker_reconnect
         for worker in cluster.workers.values():
             worker.deadline = self.now + cluster.timeouts.worker
         for client in cluster.clients.values():

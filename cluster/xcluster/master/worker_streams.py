@@ -83,8 +83,7 @@ class WorkerStreams:
                 case "heartbeat":
                     link.usage = message.heartbeat.usage
                 case "output":
-                    if driver := hub.clients.get(message.output.job):
-                        driver.outbox.put_output(message.output)
+                    hub.pass_on(message.output)
                 case "progress":
                     hub.dispatch(_progress(worker.id, message.progress))
                 case "exit":
@@ -123,7 +122,7 @@ class WorkerStreams:
 
         try:
             return await asyncio.wait_for(ping(), REACH_SECONDS)
-        except (OSError, asyncio.TimeoutError):
+        except (OSError, ValueError, asyncio.TimeoutError):
             return False
 
 

@@ -25,6 +25,14 @@ class Address(NamedTuple):
             raise InputError(f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:{DEFAULT_PORT}")
         return cls((match["v6"] or match["name"]).lower(), int(match["port"]))
 
+    @classmethod
+    def of(cls, host: str, port: int) -> Address:
+        """From a host as a user types it by itself."""
+        try:
+            return cls.parse(f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}")
+        except InputError:
+            raise InputError(f"{host!r} is not a host name or an IP address") from None
+
     def same_as(self, other: Address) -> bool:
         spellings = {"localhost", "127.0.0.1"}
         return self == other or (self.port == other.port and {self.host, other.host} == spellings)

@@ -15,6 +15,7 @@ import threading
 MIN_REUSED_BYTES = 256 * 1024
 MAX_KEPT_BYTES = 256 * 2**20
 MAX_KEPT_BLOCKS = 32
+MAX_MISFIT_BYTES = 16 * 2**20
 
 _blocks: list[mmap.mmap] = []
 _lock = threading.Lock()
@@ -36,6 +37,7 @@ def allocate(size: int) -> memoryview:
             if size <= len(_blocks[index]) <= size + size // 4 and _references(_blocks, index) == _UNUSED:
                 _blocks.append(_blocks.pop(index))
                 return memoryview(_blocks[-1])[:size]
+        _drop_misfits()
         block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         with contextlib.suppress(AttributeError, OSError):
             block.madvise(mmap.MADV_HUGEPAGE)
@@ -44,6 +46,14 @@ def allocate(size: int) -> memoryview:
             while len(_blocks) > MAX_KEPT_BLOCKS or sum(map(len, _blocks)) > MAX_KEPT_BYTES:
                 del _blocks[0]
         return memoryview(block)
+
+
+def _drop_misfits() -> None:
+    """Unused blocks of other sizes would pile up, and count against an actor's memory limit."""
+    unused = 0
+    for index in reversed(range(len(_blocks))):
+        if _references(_blocks, index) == _UNUSED and (unused := unused + len(_blocks[index])) > MAX_MISFIT_BYTES:
+            del _blocks[index]
 
 
 def trim() -> None:

@@ -137,4 +137,6 @@ def rebuild(raised: Raised) -> RemoteError:
     except Exception:
         error = _remote_version(RemoteError)(raised.message)
     vars(error).update(_raised=raised, remote_type=raised.type_name, remote_traceback=raised.traceback)
+    if isinstance(error, SyntaxError):
+        error.msg = str(error)  # Python prints this in place of str()
     return error

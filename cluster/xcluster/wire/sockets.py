@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import stat
 import struct
 import sys
 
@@ -58,6 +59,34 @@ def tune(sock: socket.socket) -> None:
     with contextlib.suppress(AttributeError):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)
+
+
+def peers_named(address: tuple[str, int]) -> set[tuple[str, int]]:
+    """What `getpeername` may give for a connection to that address."""
+    try:
+        hosts = {str(info[4][0]) for info in socket.getaddrinfo(*address, type=socket.SOCK_STREAM)}
+    except OSError:
+        return set()
+    return {(prefix + host, address[1]) for host in hosts for prefix in ("", "::ffff:")}
+
+
+def let_go_of(peers: set[tuple[str, int]]) -> None:
+    """In a forked child, close its share of the connections to these peers. Their numbers stay taken."""
+    with contextlib.suppress(OSError), open(os.devnull, "rb") as nothing:
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(descriptor).st_mode) and _peer_of(descriptor) in peers:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+def _peer_of(descriptor: int) -> tuple[object, ...]:
+    default = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(None)  # or wrapping a socket would make it non-blocking, for the parent too
+    try:
+        with socket.socket(fileno=os.dup(descriptor)) as sock:
+            return tuple(sock.getpeername()[:2])
+    finally:
+        socket.setdefaulttimeout(default)
 
 
 class Waker:

@@ -1,7 +1,11 @@
-"""The mark by which pickling sees through a decorator. By itself, so that decorating a class loads nothing heavy."""
+"""Marks that both ends of a call know. By themselves, so that decorating a class loads nothing heavy."""
 
 
 class ClassWrapper:
     """Something that takes a class's place in its module, as `remote_class` does."""
 
     __wrapped__: type
+
+
+class BoundMethod:
+    """The value of an attribute that must be called in the actor: a copy of it would change a copy of its object."""

@@ -20,7 +20,7 @@ from xcluster.host.capacity import cpu_capacity, find_gpus
 from xcluster.host.home import write_private
 from xcluster.host.service import spawn
 from xcluster.rpc.bridge import Bridge, until_one_ends
-from xcluster.rpc.findings import from_messages, to_messages
+from xcluster.rpc.findings import from_messages, to_messages, valid_text
 from xcluster.rpc.options import WorkerOptions
 from xcluster.rpc.outbox import Outbox
 from xcluster.rpc.runtime import grpc, services
@@ -110,12 +110,14 @@ class Agent:
                 await self._join()
                 if not self.admitted.done():
                     raise XClusterError(f"the master at {self._target.address} closed the connection")
-            except (XClusterError, grpc.RpcError) as error:
+            except Exception as error:
                 if not self.admitted.done():
                     self.admitted.set_exception(
-                        error if isinstance(error, XClusterError) else self._target.explain(error)
+                        self._target.explain(error) if isinstance(error, grpc.RpcError) else error
                     )
                     return
+                if not isinstance(error, (XClusterError, grpc.RpcError)):
+                    log.exception("cannot rejoin the master")
             if 0 < self._options.exit_after < time.monotonic() - self._heard_at:
                 log.warning("no master for %g s: stopping", self._options.exit_after)
                 give_up()
@@ -159,7 +161,7 @@ class Agent:
             actors=[process.progress for process in self._actors.running.values()],
             exits=self._actors.recent_exits,
             stale=to_messages(self._environment.stale),
-            labels=self._options.labels,
+            labels={valid_text(key): valid_text(value) for key, value in (self._options.labels or {}).items()},
             jobs=self._folders,
         )
 
@@ -180,7 +182,7 @@ class Agent:
         if not self.admitted.done():
             try:
                 await self._actors.run_test_actor()
-            except XClusterError as error:
+            except Exception as error:
                 self.admitted.set_exception(error)
                 return
         self.report(pb.WorkerMessage(tested=pb.Empty()))
