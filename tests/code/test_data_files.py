@@ -36,12 +36,12 @@ def whole(folder):
         ("d?ta/de*", {"data/deep/c.csv"}),
         ("data/é b.txt", {"data/é b.txt"}),
         ("run[1].txt", {"run[1].txt"}),
-        ("../shared/*", {"../shared/x"}),
+        ("../common/*", {"../common/x"}),
     ],
 )
 def test_globs_and_folders_match_as_in_a_shell(project, pattern, expected):
     names = ["data/a.csv", "data/é b.txt", "data/.hidden", "data/deep/c.csv", "data/empty/", "run[1].txt"]
-    write_files(project, dict.fromkeys([*names, "../shared/x"], ""))
+    write_files(project, dict.fromkeys([*names, "../common/x"], ""))
     assert matched(pattern) == expected
 
 

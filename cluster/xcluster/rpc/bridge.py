@@ -39,6 +39,16 @@ async def until_one_ends(*work: Any) -> None:
                 task.result()
 
 
+async def _carry(call: Any, writer: asyncio.StreamWriter, *directions: Any) -> None:
+    try:
+        await until_one_ends(*directions)
+    finally:
+        call.cancel()
+        writer.close()
+        with contextlib.suppress(OSError):
+            await writer.wait_closed()
+
+
 class Bridge:
     def __init__(self, stub: Any, target: Target) -> None:
         self._stub = stub
@@ -75,13 +85,7 @@ class Bridge:
                 writer.write(chunk.data)
                 await writer.drain()
 
-        try:
-            await until_one_ends(outward(), inward())
-        finally:
-            call.cancel()
-            writer.close()
-            with contextlib.suppress(OSError):
-                await writer.wait_closed()
+        await _carry(call, writer, outward(), inward())
 
     async def _attach(self, sock: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=sock)
@@ -102,13 +106,7 @@ class Bridge:
                     writer.write(LENGTH.pack(len(data)) + data)
                     await writer.drain()
 
-        try:
-            await until_one_ends(outward(), inward())
-        finally:
-            call.cancel()
-            writer.close()
-            with contextlib.suppress(OSError):
-                await writer.wait_closed()
+        await _carry(call, writer, outward(), inward())
 
 
 def main() -> None:
