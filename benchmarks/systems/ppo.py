@@ -26,7 +26,7 @@ class Meter:
             workloads.report({"ppo_target": now - float(os.environ["LAUNCHED_AT"]), "ppo_steps": steps})
         elif steps >= STEPS:
             assert not TO_TARGET, "it did not reach the target"
-            assert mean_of_last_20 > 50, "it did not learn"
+            assert mean_of_last_20 > 50, f"it did not learn: the mean return is {mean_of_last_20}"
             workloads.report({"ppo_rate": (steps - self.first[1]) / (now - self.first[0])})
         else:
             return True

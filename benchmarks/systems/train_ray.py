@@ -17,7 +17,6 @@ algorithm = (
         lambda_=ppo.LAMBDA,
         clip_param=ppo.CLIP,
         vf_loss_coeff=ppo.VALUE_COEF,
-        vf_clip_param=float("inf"),
         grad_clip=ppo.MAX_GRAD_NORM,
         use_kl_loss=False,
     )

@@ -47,7 +47,9 @@ def test_an_environment_meets_its_own_freeze_as_powershell_saves_it(check, here,
     assert "labenv==2.0" in frozen
     (tmp_path / "frozen.txt").write_bytes(frozen.replace("\n", "\r\n").encode("utf-16"))
     report = json.loads(check("--against", "frozen.txt", "--format", "json").stdout)
-    assert not [finding for finding in report["findings"] if finding["kind"].startswith("demand-")]
+    unmet = {(f["subject"], f["severity"]) for f in report["findings"] if f["kind"].startswith("demand-")}
+    # In a clone, pip freezes the editable xcluster as a commit, which its metadata does not record.
+    assert unmet <= {("xcluster-orchestrator", "note")}
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -7,7 +7,7 @@ from support.leaks import MARK
 from support.venvs import make_venv
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """With a refused worker, and a training job that has ended."""
     folder = tmp_path_factory.mktemp("dashboard")
@@ -23,7 +23,7 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def dashboard(cluster):
     with dashboard_of(cluster) as dashboard:
         yield dashboard

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ _DRIVER_TIMEOUT = 7 * 86400.0
 
 
 def main() -> None:
+    gc.disable()  # starting makes many objects and no garbage
     cpus = daemon.read_settings()["cpus"]
 
     @contextlib.asynccontextmanager
@@ -38,6 +40,8 @@ def main() -> None:
             if cpus != 0:
                 worker = WorkerOptions(address, token, cpus=cpus, restart=restart, embedded=True)
                 await stack.enter_async_context(running_worker(worker, target, servers, snapshot, stamp, stop))
+            gc.freeze()
+            gc.enable()
             yield {"address": address, "port": target.address.port, "token": token}
 
     service.run(cluster, lifeline=True)
