@@ -138,3 +138,18 @@ def test_by_default_everything_listens_on_loopback(cluster):
     for row in (status["master"], *status["workers"]):
         listening = [c.laddr.ip for c in psutil.Process(row["pid"]).net_connections() if c.status == "LISTEN"]
         assert listening and all(ip.endswith("127.0.0.1") for ip in listening)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
+def test_under_tls_only_this_user_or_root_is_spoken_to_without_it():
+    trusted = []
+    for user in (0, 65534):
+        name = sockets.local_name()
+        os.seteuid(user)
+        try:
+            listener = sockets.listen_locally(name)
+        finally:
+            os.seteuid(0)
+        with listener, sockets.dial_locally(name) as sock:
+            trusted.append(sockets.peer_is_trusted(sock))
+    assert trusted == [True, False]
