@@ -153,3 +153,13 @@ def test_under_tls_only_this_user_or_root_is_spoken_to_without_it():
         with listener, sockets.dial_locally(name) as sock:
             trusted.append(sockets.peer_is_trusted(sock))
     assert trusted == [True, False]
+
+
+def test_a_release_whose_snapshot_cannot_be_read_is_told_both_protocols(cluster):
+    target = Target(Address.parse(cluster.address), Token.parse(cluster.token))
+    with target.channel() as channel:
+        request = pb.CheckRequest(protocol=99, snapshot=b'{"format": 99}')
+        verdict = services.MasterStub(channel).Check(request, metadata=target.metadata)
+    (finding,) = verdict.findings
+    assert (verdict.ok, finding.kind, finding.actual) == (False, "protocol", "protocol 99 on this machine")
+    assert finding.expected.startswith("protocol 1 on the master") and "stop --address" in finding.fix

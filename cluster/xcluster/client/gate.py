@@ -63,8 +63,7 @@ class Gate:
             if welcome.protocol == PROTOCOL:
                 raise
             values = (f"protocol {welcome.protocol} on the master", f"protocol {PROTOCOL} here ({sys.executable})")
-            why = "releases with different protocols cannot talk; install the same xcluster on both, then restart"
-            finding = Finding("error", "protocol", "xcluster", *values, why, master["restart"])
+            finding = rules.other_protocol(*values, master["restart"])
             raise EnvironmentMismatchError(headline, [finding, *stale]) from None
         self._snapshots.setdefault(reference.digest, reference)
         ours = self._settings

@@ -18,14 +18,13 @@ from xcluster.client.interface import Interface
 from xcluster.errors import XClusterError
 from xcluster.wire.connection import Connection
 from xcluster.wire.frames import PREPARE, RESULT, FrameError
-from xcluster.wire.shared import Segment, shared_memory
+from xcluster.wire.shared import MIN_SHARED_BYTES, Segment, shared_memory
 from xcluster.wire.sockets import Waker
 from xcluster.wire.values import Encoded, detached, encode
 
 MAX_QUEUED_BYTES = 256 * 2**20
 
 _CALL_BYTES = 2048  # what a future and its bookkeeping take
-_MIN_SHARED_BYTES = 48 * 1024
 _loads = pickle.loads
 
 # future, method name, bytes charged, handles among the arguments
@@ -95,7 +94,7 @@ class PipelinedChannel(Channel):
     def _copy(self, request: Encoded, cost: int) -> Encoded | Segment:
         """The caller may change its arrays as soon as the call returns."""
         connection = self._connection
-        if connection and connection.local and cost >= _MIN_SHARED_BYTES and self._cleared.issuperset(request[2]):
+        if connection and connection.local and cost >= MIN_SHARED_BYTES and self._cleared.issuperset(request[2]):
             return shared_memory.write([request[0], *request[1]], self) or detached(request)
         return detached(request)
 
@@ -128,7 +127,7 @@ class PipelinedChannel(Channel):
                         raise self._failure.with_traceback(None)
                     self._connect()
                 except BaseException as error:
-                    self._fail_all(error)
+                    self._fail(self._take_all(), error)
             if connection := self._connection:
                 try:
                     self._serve(connection)
@@ -222,9 +221,6 @@ class PipelinedChannel(Channel):
             self._pending.clear()
             self._inbox.clear()
         return taken
-
-    def _fail_all(self, error: BaseException) -> None:
-        self._fail(self._take_all(), error)
 
     def _fail(self, calls: list[_Pending], error: BaseException) -> None:
         for future, _, cost, _ in calls:

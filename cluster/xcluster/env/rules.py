@@ -143,6 +143,12 @@ def _compare_xcluster(reference: Side, other: Side) -> Iterator[Finding]:
         yield Finding("note", "xcluster-source", "xcluster", expected, actual, why, fix)
 
 
+def other_protocol(expected: str, actual: str, restart: str) -> Finding:
+    """For a peer whose snapshot this release cannot read."""
+    why = "releases with different protocols cannot talk; install the same xcluster on both, then restart"
+    return Finding("error", "protocol", "xcluster", expected, actual, why, restart)
+
+
 def describe_xcluster(snapshot: Snapshot) -> str:
     if snapshot.protocol is None:
         return "not installed"

@@ -44,7 +44,9 @@ class Reference:
         except InputError:
             if protocol == PROTOCOL:
                 raise
-            return Verdict(False, [self._other_protocol(protocol, name), *self.stale]), None
+            ours = f"protocol {PROTOCOL} on the master ({self.snapshot.python.executable})"
+            finding = rules.other_protocol(ours, f"protocol {protocol} on {name}", self.restart)
+            return Verdict(False, [finding, *self.stale]), None
         settings = dataclasses.replace(self.settings, policy=policy) if policy else self.settings
         verdict = rules.judge_admission(Side("the master", self.snapshot), Side(name, snapshot), settings)
         if verdict.ok:
@@ -82,14 +84,3 @@ class Reference:
                 restart=self.restart,
             )
             self.stale = [finding] if finding else []
-
-    def _other_protocol(self, protocol: int, name: str) -> Finding:
-        return Finding(
-            "error",
-            "protocol",
-            "xcluster",
-            f"protocol {PROTOCOL} on the master ({self.snapshot.python.executable})",
-            f"protocol {protocol} on {name}",
-            "releases with different protocols cannot talk; install the same xcluster on both, then restart",
-            self.restart,
-        )

@@ -11,13 +11,12 @@ from collections.abc import Sequence
 
 from xcluster.wire import frames
 from xcluster.wire.frames import HEADER, MAX_SIMPLE_BYTES, Buffer, Frame, FrameDecoder, FrameError
-from xcluster.wire.shared import Segment, shared_memory
+from xcluster.wire.shared import MIN_SHARED_BYTES, Segment, shared_memory
 
 READ_BYTES = 64 * 1024
 
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
-_MIN_SHARED_BYTES = 48 * 1024
 _MAX_WRITE_BYTES = 2**30  # the system stops a single write just under 2 GiB
 _HEADER_BYTES, _pack_header, _unpack_header = HEADER.size, HEADER.pack, HEADER.unpack_from
 
@@ -88,7 +87,7 @@ class Connection:
             return
         parts = [body, *buffers]
         sizes = [len(part) for part in parts]
-        if self.local and sum(sizes) >= _MIN_SHARED_BYTES and (segment := shared_memory.write(parts, self)):
+        if self.local and sum(sizes) >= MIN_SHARED_BYTES and (segment := shared_memory.write(parts, self)):
             self.queue_segment(kind, number, segment)
         else:
             self._outbox.append(frames.table(kind, number, sizes))

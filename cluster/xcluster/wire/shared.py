@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from xcluster.wire.frames import Buffer, FrameError
 
+MIN_SHARED_BYTES = 48 * 1024  # less than this goes through the socket
 MAX_POOL_BYTES = 512 * 2**20
 MAX_POOL_SEGMENTS = 32
 MAX_MAPPINGS = 64
