@@ -17,30 +17,46 @@ import psutil
 
 SCRIPTS = Path(__file__).resolve().with_name("systems")
 ACTOR_SYSTEMS = ("xcluster", "ray", "monarch", "dask")
+TRAINERS = ("xcluster", "sb3", "sbx")
 
 # section: (script prefix, workload, systems, rounds)
 SECTIONS = {
-    "pinned": ("on", "pinned", (*ACTOR_SYSTEMS, "floor"), 3),
-    "calls": ("on", "calls", (*ACTOR_SYSTEMS, "floor"), 3),
+    "pinned": ("on", "pinned", (*ACTOR_SYSTEMS, "graph", "floor"), 3),
+    "calls": ("on", "calls", (*ACTOR_SYSTEMS, "graph", "floor"), 3),
+    "crowd": ("on", "crowd", ("xcluster", "monarch"), 3),
     "functions": ("function", "functions", ("xcluster", "ray", "dask", "pool"), 3),
     "start": ("on", "cold_start", ACTOR_SYSTEMS, 5),
+    "new-home": ("on", "new_home", ("xcluster", "monarch"), 7),
     "memory": ("on", "memory", ACTOR_SYSTEMS, 1),
     "torch": ("on", "torch_actors", ("xcluster", "ray"), 2),
     "share": ("share", "share", ("xcluster", "ray"), 3),
-    "ppo-rate": ("train", "rate", ("xcluster", "sb3", "ray"), 3),
-    "ppo-target": ("train", "to_target", ("xcluster", "sb3"), 5),
+    "ppo-rate": ("train", "ppo_rate", (*TRAINERS, "ray"), 3),
+    "ppo-target": ("train", "ppo_target", TRAINERS, 5),
+    "ppo-wide": ("train", "ppo_wide", TRAINERS, 3),
+    "ppo-widest": ("train", "ppo_widest", TRAINERS, 3),
+    "pong": ("train", "pong", ("xcluster", "bfloat16", "sb3"), 3),
+    "dqn": ("train", "dqn", TRAINERS, 3),
+    "sac": ("train", "sac", TRAINERS, 3),
 }
+
+# Where these differ from a system's name: its script, and the environment that it runs in.
+SCRIPT_OF = {"earlier": "xcluster", "bfloat16": "xcluster", "sbx": "sb3"}
+ENVIRONMENT_OF = {"floor": "xcluster", "pool": "xcluster", "bfloat16": "xcluster", "graph": "ray"}
 
 # measure: (label, whether more is better)
 MEASURES = {
     "call_pinned": ("Empty call, pinned to one core, µs", False),
     "call": ("Empty call, unpinned, µs", False),
+    "future_pinned": ("Call through a future, pinned to one core, µs", False),
+    "future": ("Call through a future, unpinned, µs", False),
+    "crowd": ("Calls per second to 32 actors from 32 threads", True),
     "pipelined": ("Pipelined calls per second", True),
     "echo_1": ("Echo of 1 MiB, ms", False),
     "echo_64": ("Echo of 64 MiB, ms", False),
     "function": ("One function call, µs", False),
     "functions": ("Function calls per second", True),
     "cold_start": ("Script start to first answer, s", False),
+    "new_home": ("The same with a new home, s", False),
     "memory": ("Memory (PSS) with 9 actors, MB", False),
     "torch_first": ("Eight torch actors, the first on a cluster, s", False),
     "torch_warm": ("Eight torch actors, warm cluster, s", False),
@@ -49,10 +65,15 @@ MEASURES = {
     "ppo_rate": ("PPO on CartPole, steps per second", True),
     "ppo_target": ("PPO, launch to a return of 475, s", False),
     "ppo_steps": ("PPO, steps to a return of 475", False),
+    "ppo_wide": ("PPO on CartPole, 512 environments, 1 epoch, batches of 16,384, steps per second", True),
+    "ppo_widest": ("The same with batches of 512, steps per second", True),
+    "pong": ("PPO on Pong, steps per second", True),
+    "dqn": ("DQN on CartPole, steps per second", True),
+    "sac": ("SAC on Pendulum, steps per second", True),
 }
 
 
-def variables(home, round_number):
+def variables(system, home, round_number):
     # Ray looks for a route to a public address and asks cloud metadata services, unless it has these and this file.
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return {
@@ -60,17 +81,19 @@ def variables(home, round_number):
         "PATH": os.environ["PATH"],
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "SYSTEM": system,
         "ROUND": str(round_number),
         "EARLIER_PIDS": " ".join(map(str, psutil.pids())),
         "LAUNCHED_AT": repr(time.time()),
     }
 
 
-def run_once(python, script, workload, home, round_number):
+def run_once(system, python, script, workload, home, round_number):
+    home = tempfile.mkdtemp(dir=home) if workload == "new_home" else home
     pin = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if workload == "pinned" else []
     earlier = set(psutil.pids())
     with tempfile.TemporaryFile("w+") as log:
-        options = {"cwd": home, "env": variables(home, round_number), "stdout": log, "stderr": log}
+        options = {"cwd": home, "env": variables(system, home, round_number), "stdout": log, "stderr": log}
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run([*pin, python, script, workload], timeout=300, **options)
         # In this PID namespace every new process is one that the script started.
@@ -104,6 +127,7 @@ def main():
     parser.add_argument("--envs", type=Path, required=True)
     parser.add_argument("--rounds", type=int, help="in place of each section's own number")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that xcluster, in place of the peers")
+    parser.add_argument("--only", type=lambda names: names.split(","), help="these systems, beside xcluster")
     parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -119,11 +143,12 @@ def main():
         for section in arguments.sections or SECTIONS:
             prefix, workload, systems, rounds = SECTIONS[section]
             systems = ("xcluster", "earlier") if arguments.against else systems
+            systems = [name for name in systems if name in ("xcluster", *(arguments.only or systems))]
             for round_number in range(arguments.rounds or rounds):
                 for system in systems[:: -1 if round_number % 2 else 1]:
-                    script = SCRIPTS / f"{prefix}_{'xcluster' if system == 'earlier' else system}.py"
-                    python = arguments.envs / ("xcluster" if system in ("floor", "pool") else system) / "bin" / "python"
-                    found = run_once(python, script, workload, home, round_number)
+                    script = SCRIPTS / f"{prefix}_{SCRIPT_OF.get(system, system)}.py"
+                    python = arguments.envs / ENVIRONMENT_OF.get(system, system) / "bin" / "python"
+                    found = run_once(system, python, script, workload, home, round_number)
                     print(section, system, {name: figure(value) for name, value in found.items()}, file=sys.stderr)
                     for measure, value in found.items():
                         results[measure][system].append(value)

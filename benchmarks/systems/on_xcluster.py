@@ -33,6 +33,10 @@ class XCluster(workloads.System):
         mirror = Mirror()
         return mirror.nothing, mirror.echo
 
+    def through_future(self):
+        mirror = Mirror.options(wait=False)()
+        return lambda: mirror.nothing().get()
+
     def pipeline(self):
         mirror = Mirror.options(wait=False)()
         return lambda count: [future.get() for future in [mirror.echo(number) for number in range(count)]]

@@ -1,36 +1,68 @@
-import ppo
-import torch
-from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
+"""Stable-Baselines3, or SBX, which has the same interface on JAX."""
 
-torch.set_num_threads(1)  # the fastest for a network this small
+from importlib import import_module
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
+from training import SEED, SYSTEM, TASK, Meter
+
+settings, is_atari = TASK.settings, TASK.env.startswith("ALE/")
+envs, batch = settings["envs"], settings["batch_size"]
 
 
 class Measure(BaseCallback):
-    meter, going = ppo.Meter(), True
+    meter, going = Meter(), True
 
     def _on_rollout_start(self):
-        if returns := [episode["r"] for episode in self.model.ep_info_buffer][-20:]:
-            self.going = self.meter(self.model.num_timesteps, sum(returns) / len(returns))
+        returns = [episode["r"] for episode in self.model.ep_info_buffer][-20:]
+        self.going = self.meter(self.model.num_timesteps, sum(returns) / len(returns) if returns else None)
 
     def _on_step(self):
         return self.going
 
 
-PPO(
-    "MlpPolicy",
-    make_vec_env(ppo.ENV, n_envs=ppo.ENVS, seed=ppo.SEED),
-    n_steps=ppo.BATCH // ppo.ENVS,
-    batch_size=ppo.BATCH,
-    n_epochs=ppo.EPOCHS,
-    learning_rate=ppo.LR,
-    gamma=ppo.GAMMA,
-    gae_lambda=ppo.LAMBDA,
-    clip_range=ppo.CLIP,
-    vf_coef=ppo.VALUE_COEF,
-    max_grad_norm=ppo.MAX_GRAD_NORM,
-    policy_kwargs={"net_arch": ppo.HIDDEN},
-    seed=ppo.SEED,
+def environments():
+    if not is_atari:
+        return make_vec_env(TASK.env, envs, SEED)
+    import_module("ale_py")
+    return VecFrameStack(make_atari_env(TASK.env, envs, SEED, env_kwargs={"frameskip": 1}), 4)
+
+
+def own_arguments():
+    if TASK.algo == "ppo":
+        return {
+            "n_steps": batch // envs,
+            "n_epochs": settings["epochs"],
+            "gae_lambda": settings["gae_lambda"],
+            "clip_range": settings["clip"],
+            "vf_coef": settings["value_coef"],
+            "ent_coef": settings["entropy_coef"],
+            "max_grad_norm": settings["max_grad_norm"],
+        }
+    replay = {name: settings[name] for name in ("buffer_size", "learning_starts")}
+    replay |= {"train_freq": batch // envs, "gradient_steps": round(batch * settings["updates_per_step"])}
+    if TASK.algo == "sac":
+        return replay
+    return replay | {
+        "target_update_interval": round(settings["target_every"] / settings["updates_per_step"]),
+        "exploration_fraction": settings["exploration_fraction"],
+        "exploration_final_eps": settings["epsilon"],
+    }
+
+
+if not is_atari and TASK.algo != "sac":
+    torch.set_num_threads(1)  # the fastest for so little arithmetic
+library = import_module("sbx" if SYSTEM == "sbx" else "stable_baselines3")
+getattr(library, TASK.algo.upper())(
+    "CnnPolicy" if is_atari else "MlpPolicy",
+    environments(),
+    batch_size=settings["minibatch_size"],
+    learning_rate=settings["lr"],
+    gamma=settings["gamma"],
+    policy_kwargs={} if is_atari else {"net_arch": settings["hidden"]},
+    seed=SEED,
     device="cpu",
-).learn(ppo.STEPS + 2 * ppo.BATCH, Measure())
+    **own_arguments(),
+).learn(TASK.steps + 2 * batch, Measure())

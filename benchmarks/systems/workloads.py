@@ -4,7 +4,10 @@ import json
 import os
 import statistics
 import sys
+import threading
 import time
+
+CROWD = 32
 
 
 class System:
@@ -15,6 +18,9 @@ class System:
     def actor(self):
         """Two functions that call a new actor and wait: `nothing()` and `echo(value)`."""
         raise NotImplementedError
+
+    def through_future(self):
+        """A function that calls a new actor's `nothing()` and waits for its future. None where every call does that."""
 
     def pipeline(self):
         """A function that sends `echo(i)` for each i below its argument without waiting, then gathers the answers."""
@@ -53,15 +59,21 @@ def echo_ms(echo, mebibytes):
     return median_seconds(lambda: echo(array), 0.7) * 1e3
 
 
+def empty_calls(system, nothing):
+    call, through_future = empty_call(nothing), system.through_future()
+    return call, empty_call(through_future) if through_future else call
+
+
 def pinned(system):
-    system.start(1)
-    return {"call_pinned": empty_call(system.actor()[0])}
+    system.start(2)
+    return dict(zip(("call_pinned", "future_pinned"), empty_calls(system, system.actor()[0]), strict=True))
 
 
 def calls(system):
-    system.start(2)
+    system.start(3)
     nothing, echo = system.actor()
-    found = {"call": empty_call(nothing), "echo_1": echo_ms(echo, 1), "echo_64": echo_ms(echo, 64)}
+    found = dict(zip(("call", "future"), empty_calls(system, nothing), strict=True))
+    found |= {"echo_1": echo_ms(echo, 1), "echo_64": echo_ms(echo, 64)}
     pipeline = system.pipeline()
     assert pipeline(1000) == list(range(1000))
     return found | {"pipelined": 1000 / median_seconds(lambda: pipeline(1000), 1, at_least=2)}
@@ -71,6 +83,29 @@ def cold_start(system):
     system.start(1)
     assert system.actor()[1](7) == 7
     return {"cold_start": time.time() - float(os.environ["LAUNCHED_AT"])}
+
+
+def new_home(system):
+    return {"new_home": cold_start(system)["cold_start"]}
+
+
+def crowd(system):
+    """Far more busy actors than cores, each with a thread that calls it."""
+    system.start(CROWD)
+    from concurrent.futures import ThreadPoolExecutor
+
+    calls, go = [system.actor()[0] for _ in range(CROWD)], threading.Barrier(CROWD)
+
+    def keep_busy(nothing):
+        nothing()
+        go.wait()
+        count, deadline = 0, time.perf_counter() + 2
+        while time.perf_counter() < deadline:
+            count += nothing() is None
+        return count / 2
+
+    with ThreadPoolExecutor(CROWD) as threads:
+        return {"crowd": sum(threads.map(keep_busy, calls))}
 
 
 def memory(system):
@@ -107,5 +142,5 @@ def report(found):
 
 
 def main(system):
-    workloads = {work.__name__: work for work in (pinned, calls, cold_start, memory, torch_actors)}
+    workloads = {work.__name__: work for work in (pinned, calls, crowd, cold_start, new_home, memory, torch_actors)}
     report(workloads[sys.argv[1]](system))
