@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import select
@@ -21,6 +22,7 @@ from xcluster.wire import buffers, handshake, sockets
 from xcluster.wire.connection import Connection
 from xcluster.wire.frames import CONSTRUCT, IMPORTS, NEXT, PREPARE, STREAM, Frame
 from xcluster.wire.shared import shared_memory
+from xcluster.wire.spinning import Spinner
 
 MAX_HANDSHAKES = 128
 IDLE_SECONDS = 5.0
@@ -80,8 +82,9 @@ class Server:
 
     def _serve(self) -> NoReturn:
         poll, connections = self._poller.poll, self._connections
+        spin = Spinner(functools.partial(poll, 0, _MAX_READY)).spin
         while True:
-            ready = poll(IDLE_SECONDS if self._holds_memory else -1, _MAX_READY)
+            ready = spin() or poll(IDLE_SECONDS if self._holds_memory else -1, _MAX_READY)
             if not ready:
                 self._holds_memory = False
                 trim_memory()

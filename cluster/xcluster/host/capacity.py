@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,15 @@ def cpu_capacity() -> int:
     """The smallest of the affinity mask, the cpuset and the cgroup quota, and at least 1."""
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min([affinity, *cgroup_cpu_limits(Path("/proc/self"))]))
+
+
+def runnable_threads() -> float:
+    """On the whole machine, at this moment. Infinity where the system does not say."""
+    try:
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            return int(file.read(128).split()[3].partition(b"/")[0])
+    except (FileNotFoundError, PermissionError):
+        return math.inf
 
 
 def cgroup_cpu_limits(process: Path) -> Iterator[int]:

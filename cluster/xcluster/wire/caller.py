@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import select
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from xcluster.wire.calls import CallState, Preparation
 from xcluster.wire.connection import Connection
 from xcluster.wire.frames import PART, Frame
+from xcluster.wire.spinning import Spinner
 from xcluster.wire.values import Encoded
 
 
@@ -20,6 +23,9 @@ class ActorConnection(Connection):
         self.calls: CallState[Any] = CallState()
         self.on_imports: Callable[[Frame], object] = lambda frame: None
         self.is_relayed = False
+        readable = select.poll()
+        readable.register(sock, select.POLLIN)
+        self._spin = Spinner(functools.partial(readable.poll, 0)).spin
 
     def retire(self) -> None:
         """The next `request` fails with nothing sent. A call under way goes on, so any thread may call this."""
@@ -33,6 +39,7 @@ class ActorConnection(Connection):
 
     def reply(self, on_part: Callable[[Frame], object] = lambda part: None) -> Frame:
         """Wait for the RESULT, ERROR or STREAM that ends the call."""
+        self._spin()
         while True:
             for frame in self.receive():
                 if self.calls.receive(frame) is None:

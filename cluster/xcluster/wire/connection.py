@@ -94,6 +94,11 @@ class Connection:
             self._outbox.append(frames.table(kind, number, sizes))
             self._outbox.extend(part for part in parts if len(part))
 
+    def queue_bytes(self, rest: bytes) -> None:
+        """Of a frame whose start somebody else has written."""
+        if rest:
+            self._outbox.append(rest)
+
     def queue_segment(self, kind: int, number: int, segment: Segment) -> None:
         if self.local:
             segment.borrower = self

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 SIGNAL_SECONDS = 0.5  # The system may give Ctrl-C to another thread, and the main one sees it only when it wakes.
 
-_RUNNING, _FINISHED = "RUNNING", "FINISHED"
+RUNNING, FINISHED = "RUNNING", "FINISHED"
 
 # The two are one class from Python 3.11 on.
 _Timeout = (
@@ -38,7 +38,7 @@ class Future(concurrent.futures.Future[T]):
 
     def __init__(self) -> None:
         self._condition = threading.RLock()
-        self._state = _RUNNING
+        self._state = RUNNING
         self._result: Any = None
         self._exception: BaseException | None = None
         self._waiters = []
@@ -48,7 +48,7 @@ class Future(concurrent.futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         """The result. Raises the call's error, or TimeoutError, after which the call goes on."""
-        if self._state is not _FINISHED:
+        if self._state is not FINISHED:
             self._wait(timeout)
         if self._exception is None:
             return self._result  # type: ignore[no-any-return]
@@ -100,7 +100,7 @@ class Future(concurrent.futures.Future[T]):
         return self.result()
 
     def _wait(self, timeout: float | None) -> None:
-        if self._state is _FINISHED:
+        if self._state is FINISHED:
             return
         if timeout is None:
             while not self._unfinished.acquire(True, SIGNAL_SECONDS):
@@ -112,9 +112,9 @@ class Future(concurrent.futures.Future[T]):
 
     def _finish(self, result: Any, exception: BaseException | None) -> None:
         with self._condition:
-            if self._state is _FINISHED:
+            if self._state is FINISHED:
                 raise concurrent.futures.InvalidStateError("the call has already finished")
-            self._result, self._exception, self._state = result, exception, _FINISHED
+            self._result, self._exception, self._state = result, exception, FINISHED
             for waiter in self._waiters:
                 (waiter.add_result if exception is None else waiter.add_exception)(self)
         self._unfinished.release()

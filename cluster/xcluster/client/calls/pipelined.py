@@ -1,9 +1,13 @@
-"""Calls that return futures. One thread per handle owns the socket, so no signal can leave it half-written."""
+"""Calls that return futures. One thread per handle owns the socket, so no signal can leave it half-written.
+
+While calls come one at a time, that thread lends the socket to a `Shortcut`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import select
+import socket
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,28 +18,32 @@ from xcluster.client import outcomes
 from xcluster.client.calls.channel import Channel
 from xcluster.client.calls.future import Future
 from xcluster.client.calls.interface import Interface
+from xcluster.client.calls.shortcut import TICK_MS, Shortcut, Trip
 from xcluster.client.calls.streams import Reader, Stream
 from xcluster.errors import XClusterError
 from xcluster.wire.caller import ActorConnection
 from xcluster.wire.deferred import Deferred
-from xcluster.wire.frames import IMPORTS, STREAM, Frame
+from xcluster.wire.frames import CALL, IMPORTS, MAX_SIMPLE_BYTES, STREAM, Frame
 from xcluster.wire.shared import MIN_SHARED_BYTES, Segment, shared_memory
 from xcluster.wire.sockets import Waker
+from xcluster.wire.spinning import Backoff
 from xcluster.wire.values import Encoded, detached, encode_call
 
 MAX_QUEUED_BYTES = 256 * 2**20
 
 _CALL_BYTES = 2048  # what a future and its bookkeeping take
 
+_Request = Encoded | Segment | Deferred | None
+
 
 class _Call:
     __slots__ = ("cost", "future", "kept", "kind", "name", "request")
 
-    def __init__(self, kind: int, name: str, request: Encoded | Segment | Deferred, cost: int, kept: object) -> None:
+    def __init__(self, kind: int, name: str, request: _Request, cost: int, kept: object) -> None:
         self.future: Future[Any] = Future()
         self.kind = kind
         self.name = name
-        self.request: Encoded | Segment | Deferred | None = request  # until it has been sent
+        self.request = request  # until it has been sent
         self.cost = cost  # in bytes, against MAX_QUEUED_BYTES
         self.kept = kept
 
@@ -56,6 +64,9 @@ class PipelinedChannel(Channel):
         self._charged = 0  # written by callers
         self._refunded = 0  # written by the thread
         self._held_back = False
+        self._shortcut: Shortcut | None = None
+        self._lone_calls = 0
+        self._lending = Backoff()
         self._waker: Waker | None = None
         self._thread: threading.Thread | None = None
         self._released = False
@@ -75,6 +86,16 @@ class PipelinedChannel(Channel):
             cost = call.cost
         else:
             buffers, definitions = request.buffers, request.definitions
+            if (
+                (shortcut := self._shortcut)
+                and not buffers
+                and kind == CALL
+                and len(request.body) <= MAX_SIMPLE_BYTES
+                and (not definitions or (Interface not in definitions and self._checked.issuperset(definitions)))
+                and (future := shortcut.send(kind, name, request))
+            ):
+                self._lone_calls += 1
+                return future
             cost = _CALL_BYTES + len(request.body) + (sum(map(len, buffers)) if buffers else 0)
             if self._charged - self._refunded + cost > MAX_QUEUED_BYTES:
                 self._wait_for_room(cost)
@@ -83,6 +104,8 @@ class PipelinedChannel(Channel):
             call = _Call(kind, name, self._copy(request, cost) if buffers else request, cost, kept)
         with self._lock:
             try:
+                if shortcut := self._shortcut:
+                    shortcut.close()
                 self._charged += cost
                 self._inbox.append(call)
                 if self._thread is None:
@@ -218,7 +241,7 @@ class PipelinedChannel(Channel):
         descriptor, poller = connection.sock.fileno(), select.poll()
         poller.register(waker, select.POLLIN)
         poller.register(descriptor, select.POLLIN)
-        flushed = True
+        flushed, idle_at = True, calls.last_number
         while True:
             is_leaving = self._leaving is connection
             while inbox and not calls.held and not is_leaving and self._queue_next(connection):
@@ -227,11 +250,51 @@ class PipelinedChannel(Channel):
                 poller.modify(descriptor, select.POLLIN if flushed else select.POLLIN | select.POLLOUT)
             if (is_leaving or (self._released and not inbox and not self._retainers)) and not calls.unanswered:
                 return
+            if not calls.unanswered and not inbox and idle_at != calls.last_number:
+                if calls.last_number == idle_at + 1:
+                    self._lend(connection, waker)
+                idle_at = calls.last_number
+                continue
             for ready, events in poller.poll():
                 if ready != descriptor:
                     waker.clear()
                 elif events != select.POLLOUT:
                     self._deliver(connection)
+
+    def _lend(self, connection: ActorConnection, waker: Waker) -> None:
+        """After a call that came alone, and for as long as more do."""
+        if self._lending.skips or type(connection.sock) is not socket.socket:
+            self._lending.skips = max(self._lending.skips - 1, 0)
+            return
+        if not self._lock.acquire(blocking=False):
+            return
+        shortcut = self._shortcut = None if self._inbox else Shortcut(connection, self._lock, waker)
+        self._lock.release()
+        if shortcut is None:
+            return
+        poller, trips, is_over = select.poll(), None, False
+        poller.register(waker, select.POLLIN)
+        while trips is None:
+            before = shortcut.last_number
+            if is_over := bool(poller.poll(TICK_MS)) or is_over or shortcut.last_number == before:
+                waker.clear()
+                trips = shortcut.take_back()
+        self._shortcut, connection.calls.last_number = None, shortcut.last_number
+        for trip in trips:
+            self._finish_trip(connection, trip)
+        if shortcut.has_served:
+            self._lending.penalty = 0
+        else:
+            self._lending.fail()
+
+    def _finish_trip(self, connection: ActorConnection, trip: Trip) -> None:
+        call = _Call(CALL, trip.name, None, 0, trip.request.definitions)
+        call.future = trip.future
+        if reply := trip.reply:
+            self._answer(call, reply)
+        else:
+            connection.calls.unanswered[trip.number] = call
+            connection.queue_bytes(trip.unsent)
 
     def _queue_next(self, connection: ActorConnection) -> bool:
         """False if it waits for futures among its arguments, and so all later calls do."""
@@ -273,20 +336,23 @@ class PipelinedChannel(Channel):
             if reply.kind == IMPORTS:
                 connection.on_imports(reply)
                 continue
-            self._refunded += call.cost
-            try:
-                value = self._outcome(reply, call.name)
-            except BaseException as error:
-                call.future.set_exception(error.with_traceback(None))  # this frame would tie it to the future
-            else:
-                call.future.set_result(value)
+            self._answer(call, reply)
         if self._held_back:
             self._held_back = False
             self._room.put(None)
 
+    def _answer(self, call: _Call, reply: Frame) -> None:
+        self._refunded += call.cost
+        try:
+            value = self._outcome(reply, call.name)
+        except BaseException as error:
+            call.future.set_exception(error.with_traceback(None))  # this frame would tie it to the future
+        else:
+            call.future.set_result(value)
+
     def _explained_outcome(self, reply: Frame, method: str) -> Any:
         if reply.kind == STREAM:
-            return Stream(Reader(self, lambda: self._charged, reply, method))
+            return Stream(Reader(self, lambda: self._charged + self._lone_calls, reply, method))
         return super()._explained_outcome(reply, method)
 
     def _take_all(self) -> list[_Call]:
