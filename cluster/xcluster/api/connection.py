@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -60,8 +61,12 @@ def connect(
 
 
 def _connect(address: str | None, cluster: embedded.LocalCluster | None, given: Arguments) -> None:
-    from xcluster.client import driver as drivers
     from xcluster.env.snapshot import EnvironmentWatch
+
+    # First, so that a cluster that is starting finds it in the cache.
+    early_watch = EnvironmentWatch() if cluster else None
+
+    from xcluster.client import driver as drivers
     from xcluster.rpc.address import Address
 
     parsed = None if address is None else Address.parse(address)
@@ -76,10 +81,11 @@ def _connect(address: str | None, cluster: embedded.LocalCluster | None, given: 
         implied = None if cluster else drivers.implied_options()
         if implied and parsed and not parsed.same_as(implied.address):
             implied = None
-        options, watch = given.over(implied or given.defaults()), EnvironmentWatch()
+        options, watch = given.over(implied or given.defaults()), early_watch or EnvironmentWatch()
         collector = drivers.new_collector(options.distributed_files, watch)
         if cluster:
             drivers.import_link()
+            importlib.import_module("xcluster.client.calls.handle")
             parsed = Address.parse(embedded.finish(cluster))
         if not implied:
             if parsed is None:

@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -159,6 +160,10 @@ def gpu_usage(ids: Iterable[str]) -> list[GpuUsage]:
 def _nvml() -> Iterator[Any]:
     """The initialized library, or None without a driver. Unlike CUDA, NVML leaves a process safe to fork."""
     try:
+        if "pynvml" not in sys.modules:
+            import ctypes
+
+            ctypes.CDLL("libnvidia-ml.so.1")  # what pynvml loads, which is slow to import only to find none
         import pynvml
 
         pynvml.nvmlInit()

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import re
+import sys
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from xcluster.env.snapshot import probe
@@ -14,6 +18,7 @@ from xcluster.errors import InputError
 from xcluster.host.home import folder
 
 PROBE_SECONDS = 150
+TURN_SECONDS = 1.0
 
 
 def cache_folder() -> str:
@@ -29,8 +34,35 @@ def take_snapshot(python: str | None = None, *, deep: bool = False) -> Snapshot:
 
     `deep` also hashes the source of every package, which shows edited files. Jobs do that for what they use.
     """
-    data = probe.probe(cache_folder(), deep) if python is None else _probe_other(python, deep)
+    if python is None:
+        with _after_others(cache := cache_folder()):
+            data = probe.probe(cache, deep)
+    else:
+        data = _probe_other(python, deep)
     return Snapshot.from_data({"format": FORMAT, **data})
+
+
+@contextlib.contextmanager
+def _after_others(cache: str) -> Iterator[None]:
+    """If another process is filling this interpreter's cache, wait a little for it, and then only read that."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # Without the lock, the work is merely done twice.
+            if cache:
+                lock = stack.enter_context(open(f"{cache}/turn-{probe.short_hash(sys.executable)}", "a+b"))
+                deadline, mode = time.monotonic() + TURN_SECONDS, fcntl.LOCK_EX
+                while not _try_lock(lock.fileno(), mode) and time.monotonic() < deadline:
+                    mode = fcntl.LOCK_SH
+                    time.sleep(0.002)
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child may share the descriptor
+        yield
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _probe_other(python: str, deep: bool) -> dict[str, Any]:
