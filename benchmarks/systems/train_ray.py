@@ -22,7 +22,9 @@ algorithm = (
         use_kl_loss=False,
     )
     .rl_module(
-        model_config=DefaultModelConfig(fcnet_hiddens=settings["hidden"], fcnet_activation="tanh", vf_share_layers=False)
+        model_config=DefaultModelConfig(
+            fcnet_hiddens=settings["hidden"], fcnet_activation="tanh", vf_share_layers=False
+        )
     )
     .reporting(metrics_num_episodes_for_smoothing=20)
     .debugging(seed=SEED)
