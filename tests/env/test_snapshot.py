@@ -1,3 +1,4 @@
+import fcntl
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from xcluster.env.judge import drift, rules
 from xcluster.env.settings import Settings
 from xcluster.env.snapshot import Snapshot, take_snapshot
 from xcluster.env.snapshot.model import MAX_SNAPSHOT_BYTES
+from xcluster.env.snapshot.take import cache_folder
 from xcluster.errors import InputError
 
 SAMPLE = (Path(__file__).parent / "samples" / "snapshot-format-1.json").read_text()
@@ -25,6 +27,14 @@ def test_a_snapshot_survives_json():
     snapshot = take_snapshot()
     assert Snapshot.from_json(snapshot.to_json()) == snapshot
     assert Snapshot.from_json(snapshot.to_json()).same_installation(snapshot)
+
+
+def test_a_process_that_is_stuck_in_filling_the_cache_does_not_stop_a_snapshot():
+    before = take_snapshot()
+    (turn,) = Path(cache_folder()).glob("turn-*")
+    with turn.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert take_snapshot().same_installation(before)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -64,6 +64,7 @@ class PipelinedChannel(Channel):
         self._charged = 0  # written by callers
         self._refunded = 0  # written by the thread
         self._held_back = False
+        self._is_woken = False  # The thread will look at the inbox before it sleeps.
         self._shortcut: Shortcut | None = None
         self._lone_calls = 0
         self._lending = Backoff()
@@ -110,7 +111,8 @@ class PipelinedChannel(Channel):
                 self._inbox.append(call)
                 if self._thread is None:
                     self._start(build=False)
-                elif len(self._inbox) == 1:
+                elif not self._is_woken:
+                    self._is_woken = True
                     self._wake()
             except BaseException:
                 self._wake()
@@ -243,7 +245,7 @@ class PipelinedChannel(Channel):
         poller.register(descriptor, select.POLLIN)
         flushed, idle_at = True, calls.last_number
         while True:
-            is_leaving = self._leaving is connection
+            self._is_woken, is_leaving = False, self._leaving is connection
             while inbox and not calls.held and not is_leaving and self._queue_next(connection):
                 pass
             if flushed != (flushed := connection.flush()):
