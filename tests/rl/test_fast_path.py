@@ -44,6 +44,38 @@ def test_the_written_out_backward_pass_takes_the_steps_of_autograd(actions, clip
     np.testing.assert_allclose(*moments, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (toys.Doors, {"algo": "dqn", "env_kwargs": {"where": "info"}, "max_episode_steps": 3, "target_every": 3}),
+        ("CartPole-v1", {"algo": "dqn", "double_q": False, "target_every": 3, "hidden": [], "max_grad_norm": 0.1}),
+        (toys.Cue, {"algo": "sac", "env_kwargs": {"actions": "box"}, "tau": 0.3, "hidden": [16, 8]}),
+        ("Pendulum-v1", {"algo": "sac", "activation": "tanh", "temperature": 0.3, "max_grad_norm": 1}),
+        ("Pendulum-v1", {"algo": "sac", "hidden": [], "target_entropy": 2, "lr": 0.1}),
+    ],
+)
+def test_dqn_and_sac_in_numpy_take_the_steps_of_autograd_and_save_the_same_state(env, settings):
+    settings = {"lr": 0.01, "updates_per_step": 1 / 16, **settings}
+    fast, plain = Bench(env, **settings), Bench(env, fast_path=False, **settings)
+    assert isinstance(fast.algorithm.network, MLP)
+    assert isinstance(plain.algorithm.network, TorchNetwork)
+    before = fast.algorithm.network.flat_weights()
+    for _ in range(3):
+        rollouts = [fast.sample(random_share=0.5)]
+        assert fast.algorithm.update(rollouts) == pytest.approx(plain.algorithm.update(rollouts), rel=1e-3, abs=1e-4)
+    weights = fast.algorithm.network.flat_weights()
+    assert abs(weights - before).max() > 0.02
+    np.testing.assert_allclose(weights, plain.algorithm.network.flat_weights(), atol=3e-4)
+    ours, theirs = fast.algorithm.state(), plain.algorithm.state()
+    assert ours.keys() == theirs.keys()
+    for name, array in ours.items():
+        np.testing.assert_allclose(array, theirs[name], rtol=2e-3, atol=3e-4, err_msg=name, strict=True)
+    fast.algorithm.restore(theirs)
+    plain.algorithm.restore(ours)
+    assert np.array_equal(flat(fast.algorithm.state()), flat(theirs))
+    assert np.array_equal(flat(plain.algorithm.state()), flat(ours))
+
+
 @pytest.mark.parametrize("kind", ["adam", "rmsprop"])
 @pytest.mark.parametrize("convert", [np.array, torch.tensor], ids=["numpy", "torch"])
 def test_the_flat_optimizer_takes_the_steps_of_torch_optim(kind, convert):
@@ -51,7 +83,7 @@ def test_the_flat_optimizer_takes_the_steps_of_torch_optim(kind, convert):
     reference = torch.nn.Parameter(torch.zeros(20, dtype=torch.float64))
     theirs = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[kind]([reference], lr=0.01, eps=1e-5)
     weights, ours = convert(np.zeros(20)), Optimizer(kind, 0.5, convert(np.zeros(20)))
-    for scale in 10.0 ** random.uniform(-6, 1, 40):
+    for scale in 10.0 ** random.uniform(-6, 1, 70):
         gradient = scale * random.standard_normal(20)
         reference.grad = torch.tensor(gradient)
         norm = torch.nn.utils.clip_grad_norm_([reference], 0.5)

@@ -49,7 +49,7 @@ def test_the_step_before_a_failure_bootstraps_from_what_it_led_to():
 
 @pytest.mark.parametrize("where", ["observation", "info"])
 def test_dqn_explores_and_bootstraps_within_the_masks(where):
-    bench, replay = filled(toys.Doors, 1000, 4, env_kwargs={"where": where}, max_episode_steps=3)
+    bench, replay = filled(toys.Doors, 1000, 4, env_kwargs={"where": where}, max_episode_steps=3, fast_path=False)
     drawn = replay.draw(500, np.random.default_rng(0))
     assert set(drawn.actions.ravel()) == {0, 1, 2, 3}
     assert (drawn.next_masks.sum(1) == 2).all()
@@ -87,7 +87,7 @@ def test_sac_learns_it_too(train, limit, expected):
 
 
 def test_sacs_actions_have_the_density_of_a_squashed_normal_and_are_those_of_the_samplers():
-    bench = Bench(toys.Oven, algo="sac")
+    bench = Bench(toys.Oven, algo="sac", fast_path=False)
     algorithm, ones = bench.algorithm, np.ones((200, 1), np.float32)
     algorithm.module.policy_head.bias.data = torch.tensor([0.4, -0.7])
     algorithm.random = np.random.default_rng(1)

@@ -11,6 +11,7 @@ import numpy as np
 from xcluster import InputError
 from xcluster.rl.algorithms.optimizer import Optimizer
 from xcluster.rl.arrays import Arrays, under
+from xcluster.rl.models.towers import Weights
 
 if TYPE_CHECKING:
     from xcluster.rl.models.device import Device
@@ -40,7 +41,7 @@ def unsaved(values: dict[str, Any]) -> list[str]:
 
 
 def _kind(value: object) -> str | None:
-    kinds: dict[Any, str] = {Optimizer: "flat optimizer", int | float | np.generic: _NUMBER, np.ndarray: _ARRAY}
+    kinds: dict[Any, str] = {Optimizer | Weights: "flat", int | float | np.generic: _NUMBER, np.ndarray: _ARRAY}
     if torch := sys.modules.get("torch"):
         kinds |= {torch.nn.Module: "module", torch.optim.Optimizer: "optimizer", torch.Tensor: _TENSOR}
     return next((kind for types, kind in kinds.items() if isinstance(value, types)), None)
@@ -53,7 +54,7 @@ def read(values: dict[str, Any], device: Device | None) -> Arrays:
 
 def _arrays(value: Any, device: Any) -> Arrays:
     match kind := _kind(value):
-        case "flat optimizer":
+        case "flat":
             return dict(value.state())
         case "module":
             return {key: device.fetch(tensor) for key, tensor in value.state_dict().items()}
@@ -79,7 +80,7 @@ def restored(values: dict[str, Any], state: Arrays, device: Device | None) -> di
 
 def _filled(value: Any, saved: Arrays, device: Any) -> Any:
     match _kind(value):
-        case "flat optimizer":
+        case "flat":
             value.restore(saved)
         case "module":
             value.load_state_dict({key: device.put(array) for key, array in saved.items()})

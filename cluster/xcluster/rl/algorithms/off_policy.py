@@ -5,7 +5,10 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsFloat
+
+import numpy as np
 
 from xcluster import InputError
 from xcluster.rl.algorithms.base import Algorithm
@@ -91,9 +94,12 @@ class OffPolicy(Algorithm):
             self.updates_owed += config.updates_per_step * sum(rollout.ends.size for rollout in rollouts)
         count, self.updates_owed = divmod(self.updates_owed, 1)
         self._filter = observation_filter(self.observation_moments, self.blueprint.encoder.continuous)
-        with self._torch.learning():
+        with self._learning():
             measured = [numbers(self.learn(self._draw(), lr)) for _ in range(int(count))]
         return {"lr": lr, "replay_steps": held, **means(measured)}
+
+    def _learning(self) -> AbstractContextManager[Any]:
+        return self._torch.learning()
 
     def _draw(self) -> Transitions:
         drawn, put = self.replay.draw(self.config.minibatch_size, self.random), self.tensor
@@ -101,7 +107,7 @@ class OffPolicy(Algorithm):
             self._filtered(drawn.observations),
             put(drawn.actions),
             put(self.scaled(drawn.rewards)),
-            put(drawn.goes_on) * self.config.gamma,
+            put(drawn.goes_on * np.float32(self.config.gamma)),
             self._filtered(drawn.next_observations),
             put(drawn.next_masks),
         )

@@ -80,10 +80,13 @@ class SAC(OffPolicy):
 
         entropy = -log_probs.detach().mean()
         if given is None:
-            wanted = -actions.shape[1] if config.target_entropy is None else config.target_entropy
-            self.temperature_optimizer.minimize(self.log_temperature.sum() * (entropy - wanted), lr)
+            self.temperature_optimizer.minimize(self.log_temperature.sum() * (entropy - self._wanted_entropy()), lr)
         losses = {"q_loss": q_loss, "q_value": values.mean(), "policy_loss": policy_loss}
         return {**losses, "entropy": entropy, "temperature": temperature, "grad_norm": norm}
+
+    def _wanted_entropy(self) -> float:
+        given = self.config.target_entropy
+        return -self.blueprint.distribution.size if given is None else given
 
     presets: ClassVar[dict[str, Layer]] = {
         "Pendulum": {"steps": 20_000, "hidden": [64, 64], "lr": 1e-3},

@@ -38,6 +38,8 @@ class Blueprint:
         default = [] if self.custom or self.encoder.images else [256, 256] if is_wide else [64, 64]
         self.lstm_is_last = config.layout == "rllib"
         self.hidden = default if config.hidden is None else config.hidden
+        # With no hidden layer, a critic's value could only rise or fall with the action.
+        self.critic_hidden = self.hidden or [256]
         self.lstm_size = config.lstm_size if config.lstm else 0
         self.memory_width = 2 * self.lstm_size * (1 if config.share_layers else 2)
         special = self.custom or config.lstm or config.share_layers or self.encoder.images

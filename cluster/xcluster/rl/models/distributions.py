@@ -27,6 +27,14 @@ class Score(NamedTuple):
     backward: Callable[[Array, float], Array]
 
 
+class Draw(NamedTuple):
+    """`backward` turns a loss's derivatives by the actions and by the log-probabilities into that by the outputs."""
+
+    actions: Array
+    log_probs: Array
+    backward: Callable[[Array, float], Array]
+
+
 class Categorical:
     """One softmax for each component of a Discrete, MultiDiscrete or MultiBinary action."""
 
@@ -159,6 +167,21 @@ class Squashed(Gaussian):
         deviations = np.exp(outputs[:, self.size :].clip(*LOG_STD_RANGE))
         actions: Array = np.tanh(outputs[:, : self.size] + deviations * noise)
         return actions
+
+    def draw(self, outputs: Array, noise: Array) -> Draw:
+        """What `choose` gives, for learning."""
+        given = outputs[:, self.size :]
+        log_stds = given.clip(*LOG_STD_RANGE)
+        spread = np.exp(log_stds) * noise
+        drawn = outputs[:, : self.size] + spread
+        actions = np.tanh(drawn)
+        log_slope = 2 * (math.log(2) - drawn - np.logaddexp(0, -2 * drawn))  # of tanh, in a form that stays finite
+
+        def backward(by_action: Array, by_log_prob: float) -> Array:
+            by_drawn = by_action * (1 - actions * actions) + 2 * by_log_prob * actions
+            return np.concatenate([by_drawn, (by_drawn * spread - by_log_prob) * (log_stds == given)], 1)
+
+        return Draw(actions, (-0.5 * noise * noise - log_stds - HALF_LOG_2PI - log_slope).sum(1), backward)
 
     def uniform(self, outputs: Array, random: np.random.Generator) -> Array:
         return random.uniform(-1, 1, (len(outputs), self.size))

@@ -20,7 +20,7 @@ from xcluster.rl.envs.observations import VECTOR
 from xcluster.rl.models.blueprint import Blueprint, Inference
 from xcluster.rl.models.device import Device
 from xcluster.rl.models.distributions import HALF_LOG_2PI, Distribution, Gaussian, Mixed
-from xcluster.rl.models.mlp import HEAD_GAINS, HIDDEN_GAIN, initial_weights
+from xcluster.rl.models.mlp import HEAD_GAINS, HIDDEN_GAIN, initial_critics, initial_weights
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
 _ACTIVATIONS |= {"leaky_relu": nn.LeakyReLU, "sigmoid": nn.Sigmoid, "linear": nn.Identity}
@@ -204,9 +204,11 @@ class TwinCritics(Reader):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         width = self.read_with(blueprint).shape[1] + blueprint.distribution.size
-        # With no hidden layer, a value could only rise or fall with the action.
-        self.bodies = nn.ModuleList(Body(blueprint, width, blueprint.hidden or [256]) for _ in range(2))
-        self.heads = nn.ModuleList(nn.Linear((blueprint.hidden or [256])[-1], 1) for _ in range(2))
+        self.bodies = nn.ModuleList(Body(blueprint, width, blueprint.critic_hidden) for _ in range(2))
+        self.heads = nn.ModuleList(nn.Linear(blueprint.critic_hidden[-1], 1) for _ in range(2))
+        if blueprint.is_plain_mlp:
+            weights = initial_critics(blueprint, blueprint.config.seed)
+            self.load_state_dict({name: Device("cpu").put(array) for name, array in weights.items()})
 
     def forward(self, observations: dict[str, Tensor], actions: Tensor) -> Tensor:
         both = torch.cat([self.read(observations), actions], 1)

@@ -1,7 +1,4 @@
-"""PPO, A2C and APPO for the built-in MLP, in numpy, with the derivatives of their losses written out.
-
-At this size a torch call costs more than its arithmetic. Tests hold these to the results of the plain algorithms.
-"""
+"""PPO, A2C and APPO."""
 
 from __future__ import annotations
 
@@ -12,14 +9,13 @@ import numpy as np
 
 from xcluster.rl.algorithms.a2c import A2C
 from xcluster.rl.algorithms.appo import APPO
-from xcluster.rl.algorithms.base import Algorithm
+from xcluster.rl.algorithms.in_numpy.base import InNumpy
 from xcluster.rl.algorithms.on_policy import Batch, OnPolicy
-from xcluster.rl.algorithms.optimizer import Optimizer
+from xcluster.rl.algorithms.optimizer import NumpyOptimizer
 from xcluster.rl.algorithms.ppo import PPO
 from xcluster.rl.arrays import Array
 from xcluster.rl.envs.observations import VECTOR
-from xcluster.rl.models import masks, mlp
-from xcluster.rl.models.blueprint import SMALL, Blueprint
+from xcluster.rl.models import masks
 
 
 class _Gain(NamedTuple):
@@ -30,15 +26,9 @@ class _Gain(NamedTuple):
     clip: float  # 0 where nothing is clipped
 
 
-class _InNumpy(OnPolicy):
-    uses_torch = False
-
-    def _make_network(self) -> None:
-        self.network = self._mlp = mlp.MLP(self.blueprint)
-        self._mlp.load_named_weights(mlp.initial_weights(self.blueprint, self.config.seed))
-
-    def _make_optimizer(self) -> Optimizer:
-        return Optimizer(self.config.optimizer, self.config.max_grad_norm, np.zeros_like(self._mlp.parameters.flat))
+class _OnPolicy(InNumpy, OnPolicy):
+    def _make_optimizer(self) -> NumpyOptimizer:
+        return NumpyOptimizer(self.config.optimizer, self.config.max_grad_norm, self._parameters())
 
     @abstractmethod
     def gain(self, log_probs: Array, ratio: Array, advantages: Array) -> _Gain: ...
@@ -60,8 +50,7 @@ class _InNumpy(OnPolicy):
         entropy_coef = self.scheduled(self.config.entropy_coef)
         by_output = score.backward(-share * gain.by_log_prob, -share * entropy_coef)
         gradient = self._mlp.backward(forward, by_output, 2 * share * self.config.value_coef * errors)
-        change, norm = self.optimizer.step(gradient, lr)
-        self._mlp.parameters.flat -= change
+        norm = self.optimizer.descend(gradient, lr)
         if not measure:
             return {}
         return {
@@ -74,30 +63,17 @@ class _InNumpy(OnPolicy):
         }
 
 
-class _NumpyPPO(PPO, _InNumpy):
+class NumpyPPO(PPO, _OnPolicy):
     def gain(self, log_probs: Array, ratio: Array, advantages: Array) -> _Gain:
         clip, unclipped = self.scheduled(self.config.clip), advantages * ratio
         gain = np.minimum(unclipped, advantages * np.minimum(np.maximum(ratio, 1 - clip), 1 + clip))
         return _Gain(gain, unclipped * (gain == unclipped), clip)  # a clipped step has no gradient
 
 
-class _NumpyAPPO(APPO, _NumpyPPO):
+class NumpyAPPO(APPO, NumpyPPO):
     pass
 
 
-class _NumpyA2C(A2C, _InNumpy):
+class NumpyA2C(A2C, _OnPolicy):
     def gain(self, log_probs: Array, ratio: Array, advantages: Array) -> _Gain:
         return _Gain(advantages * log_probs, advantages, 0)
-
-
-# By the exact class: a subclass may change anything, so it runs in torch.
-_IN_NUMPY: dict[type[Algorithm], type[Algorithm]] = {PPO: _NumpyPPO, A2C: _NumpyA2C, APPO: _NumpyAPPO}
-
-
-def fastest(algorithm: type[Algorithm], blueprint: Blueprint) -> type[Algorithm]:
-    """The class to build: the algorithm's numpy twin where that suits the network and the device, else itself."""
-    if not blueprint.runs_in_numpy or blueprint.config.device == "cuda":
-        return algorithm
-    if blueprint.config.device == "auto" and mlp.MLP(blueprint).parameters.flat.size > SMALL:
-        return algorithm
-    return _IN_NUMPY.get(algorithm, algorithm)
