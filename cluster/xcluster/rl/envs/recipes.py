@@ -30,6 +30,8 @@ class Maker(Protocol):
 
     def make(self, place: Place = OF_THE_DRIVER, **extra: Any) -> Env: ...
 
+    def find(self) -> Recipe: ...
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -49,6 +51,9 @@ class Recipe:
     def defining_module(self) -> str:
         entry = self.source.entry_point if isinstance(self.source, EnvSpec) else self.source
         return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", None) or ""
+
+    def find(self) -> Recipe:
+        return self
 
     def make(self, place: Place = OF_THE_DRIVER, **extra: Any) -> Env:
         try:

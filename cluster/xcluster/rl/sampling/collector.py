@@ -94,9 +94,12 @@ class Collector(ABC, Generic[C]):
     def call(self, call: EnvCall) -> list[Any] | XClusterError:
         try:
             with self._watchdog, self._watchdog.making():
-                return self._copies.call(call)
+                return self._call(call)
         except XClusterError as error:
             return error
+
+    def _call(self, call: EnvCall) -> list[Any]:
+        return self._copies.call(call)
 
     def sample(self, weights: Array, moments: Moments | None, random_share: float = 0) -> Rollout | XClusterError:
         """Act with these weights and this observation filter, both fixed for the whole rollout.

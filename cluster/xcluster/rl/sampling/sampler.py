@@ -12,7 +12,7 @@ from xcluster.rl.envs.observations import VECTOR
 from xcluster.rl.sampling.collector import Collector, Cut, Steps
 from xcluster.rl.sampling.copies import Failure
 from xcluster.rl.sampling.pacing import Pacer
-from xcluster.rl.sampling.rollouts import Ending, Plan
+from xcluster.rl.sampling.rollouts import Ending, EnvCall, Plan
 from xcluster.rl.sampling.simulators import Outcome, Simulators
 
 _ALL = slice(None)
@@ -48,6 +48,12 @@ class Sampler(Collector[Simulators]):
         self._running_returns = np.zeros(self._config.envs_each)
         self._pacer = Pacer(self._config.envs_each) if plan.is_paced else None
 
+    def _call(self, call: EnvCall) -> list[Any]:
+        """A call may change an environment, which a lane would not notice."""
+        begun = self._copies.leave_lanes()
+        self._memory[begun], self._running_returns[begun] = 0, 0
+        return super()._call(call)
+
     def _collect(self) -> Steps:
         if self._pacer is None:
             return self._record()
@@ -67,7 +73,11 @@ class Sampler(Collector[Simulators]):
     def _step_all(self, tape: _Tape, moment: int) -> None:
         simulators, pacer = self._copies, self._pacer
         simulators.steps += 1
-        for slot, action in enumerate(self._choose(tape, moment, _ALL)):
+        actions, single = self._choose(tape, moment, _ALL), sorted(simulators.single)
+        for slot, ended in simulators.step_lanes(actions, tape.rewards[moment]):
+            self._end(tape, moment, slot, ended)
+        for slot in single:
+            action = actions[slot]
             if pacer:
                 if not pacer.active[slot]:
                     continue

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from xcluster.rl.arrays import Array, Arrays
 from xcluster.rl.envs import wrapper_statistics
 from xcluster.rl.envs.atari import LIFE_LOST
-from xcluster.rl.envs.observations import MASK
+from xcluster.rl.envs.observations import MASK, VECTOR
+from xcluster.rl.envs.own_vector import own_vector
 from xcluster.rl.envs.recipes import reset, step
 from xcluster.rl.envs.steps import BadStep, checked_reward
 from xcluster.rl.results import Episode
 from xcluster.rl.sampling.copies import Copies
+from xcluster.rl.sampling.lanes import FEWEST_SLOTS, LANES_PER_SLOT, Lanes
 from xcluster.rl.sampling.rollouts import EnvCall, Plan
 from xcluster.rl.sampling.watchdog import Watchdog
 
@@ -39,10 +42,66 @@ class Simulators(Copies):
         self.final_info_masks: Array | None = None
         self._taps: dict[int, wrapper_statistics.RewardTap | None] = {}
         self._totals = [0.0] * count
+        self._lanes: Lanes | None = None
+        self.single = set(range(count))  # the slots whose episodes run in their own environments, and not in lanes
 
     def open(self, seeds: list[int], statistics: Arrays, calls: Sequence[EnvCall]) -> None:
         super().open(seeds, statistics, calls)
         self._encoder.check_finite(self.current)
+        if self._suits_lanes() and not calls:
+            recipe = self._plan.recipe.find()
+            with self._watchdog.making():
+                if vector := own_vector(recipe, LANES_PER_SLOT * len(seeds)):
+                    self._lanes = Lanes(vector, int(self._seeds.spawn(1)[0].generate_state(1)[0]))
+                    name = type(vector).__name__
+                    self.remarks["lanes"] = f"episodes run in {name}, which matched {self._name} in a trial"
+
+    def _suits_lanes(self) -> bool:
+        blueprint, config = self._plan.blueprint, self._plan.blueprint.config
+        is_one_array = isinstance(blueprint.observation_space, Box) and not self._encoder.images
+        needs_each_copy = self.restarts or self._plan.is_paced or self.info or config.legacy
+        return config.fast_path and config.envs_each >= FEWEST_SLOTS and is_one_array and not needs_each_copy
+
+    def _begin_next(self, slot: int) -> None:
+        if self._lanes and (observation := self._lanes.lend(slot)) is not None:
+            self.current[VECTOR][slot] = observation.ravel()
+            self.single.discard(slot)
+        else:
+            self.single.add(slot)
+            super()._begin_next(slot)
+
+    def step_lanes(self, actions: Any, rewards: Array) -> list[tuple[int, Outcome]]:
+        """Step the slots that are not single, and write their rewards. Gives those whose episodes ended."""
+        if self._lanes is None:
+            return []
+        self._watchdog.calls += 1
+        moved, endings = self._lanes.step(np.asarray(actions))
+        self.current[VECTOR][moved.slots] = moved.observations.reshape(-1, self._encoder.width)
+        self._encoder.check_finite(self.current)
+        rewards[moved.slots] = moved.rewards
+        if not np.isfinite(rewards).all():
+            raise self.fault(int(np.isfinite(rewards).argmin()), "the reward is not a finite number")
+        outcomes = []
+        for slot, total, self._lengths[slot], is_terminated in endings:
+            self.final[VECTOR][slot] = self.current[VECTOR][slot]
+            outcomes.append((slot, Outcome(self._finish_episode(slot, total, {}), not is_terminated)))
+            self._begin_next(slot)
+        return outcomes
+
+    def leave_lanes(self) -> list[int]:
+        """For good. Gives the slots that gave up an episode for it, and have begun another."""
+        lanes, self._lanes = self._lanes, None
+        if lanes is None:
+            return []
+        lanes.vector.close()
+        for slot in lanes.lent():
+            self._begin_next(slot)
+        return lanes.lent()
+
+    def close(self) -> None:
+        if self._lanes:
+            self._lanes.vector.close()
+        super().close()
 
     def _begin(self, slot: int, seed: int | None) -> None:
         env, self._totals[slot] = self._envs[slot], 0.0
