@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from xcluster.host.capacity import cpu_has_bfloat16
+
 SCRIPTS = Path(__file__).resolve().with_name("systems")
 ACTOR_SYSTEMS = ("xcluster", "ray", "monarch", "dask")
 TRAINERS = ("xcluster", "sb3", "sbx")
@@ -34,7 +36,7 @@ SECTIONS = {
     "ppo-target": ("train", "ppo_target", TRAINERS, 5),
     "ppo-wide": ("train", "ppo_wide", TRAINERS, 3),
     "ppo-widest": ("train", "ppo_widest", TRAINERS, 3),
-    "pong": ("train", "pong", ("xcluster", "bfloat16", "sb3"), 3),
+    "pong": ("train", "pong", ("xcluster", "sb3", *["bfloat16"] * cpu_has_bfloat16()), 3),
     "dqn": ("train", "dqn", TRAINERS, 3),
     "sac": ("train", "sac", TRAINERS, 3),
 }

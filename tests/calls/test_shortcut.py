@@ -6,7 +6,6 @@ import contextlib
 import os
 import random
 import signal
-import threading
 
 import numpy as np
 import pytest

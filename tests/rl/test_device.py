@@ -45,9 +45,9 @@ class Pretend(Device):
     def place(self, module):
         for part in module.modules():
             for name, parameter in list(part.named_parameters(recurse=False)):
-                setattr(
-                    part, name, torch.nn.Parameter(parameter.detach().as_subclass(Elsewhere), parameter.requires_grad)
-                )
+                if not isinstance(parameter, Elsewhere):  # An optimizer may hold those that were placed before.
+                    moved = parameter.detach().as_subclass(Elsewhere)
+                    setattr(part, name, torch.nn.Parameter(moved, parameter.requires_grad))
 
     def put(self, array):
         return torch.tensor(array).as_subclass(Elsewhere)
@@ -64,7 +64,8 @@ def test_the_stand_in_refuses_what_a_gpu_refuses():
 def test_training_saving_and_resuming_never_cross_the_boundary(train, monkeypatch, network):
     def weights():
         settings = [network, {"fast_path": False, "max_episode_steps": 7, "observation_filter": True}]
-        return flat(latest(train(resume=train(toys.Cue, steps=64, config=settings).out, steps=128).out).weights)
+        saved = latest(train(resume=train(toys.Cue, steps=64, config=settings).out, steps=128).out)
+        return flat(saved.weights | saved.algorithm_state)
 
     on_host, chosen = weights(), []
     monkeypatch.setattr(Device, "choose", lambda wanted: chosen.append(wanted) or Pretend("pretend"))

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from rl import toys
 from rl.helpers import SMALL, Bench, flat, latest
+from xcluster.host.capacity import cpu_capacity
 from xcluster.rl.algorithms.on_policy import make_batch
 from xcluster.rl.algorithms.optimizer import Optimizer
 from xcluster.rl.envs.actions import Decoder
@@ -74,6 +75,15 @@ def test_dqn_and_sac_in_numpy_take_the_steps_of_autograd_and_save_the_same_state
     plain.algorithm.restore(ours)
     assert np.array_equal(flat(fast.algorithm.state()), flat(theirs))
     assert np.array_equal(flat(plain.algorithm.state()), flat(ours))
+
+
+def test_sac_gives_the_same_weights_on_two_threads_as_on_one():
+    settings = {"algo": "sac", "hidden": [256, 256], "minibatch_size": 256, "updates_per_step": 1 / 16}
+    benches = [Bench("Pendulum-v1", threads=threads, **settings) for threads in (None, 1)]
+    assert [bench.algorithm._uses_helper for bench in benches] == [cpu_capacity() > 1, False]
+    for bench in benches:
+        assert "q_loss" in bench.algorithm.update([bench.sample()])
+    assert np.array_equal(*(flat(bench.algorithm.state()) for bench in benches))
 
 
 @pytest.mark.parametrize("kind", ["adam", "rmsprop"])

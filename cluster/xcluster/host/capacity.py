@@ -34,6 +34,14 @@ def runnable_threads() -> float:
         return math.inf
 
 
+def cpu_has_bfloat16() -> bool:
+    """False where the system does not say."""
+    try:
+        return re.search(r"[ _]bf16\b", Path("/proc/cpuinfo").read_text()) is not None
+    except (FileNotFoundError, PermissionError):
+        return False
+
+
 def cgroup_cpu_limits(process: Path) -> Iterator[int]:
     """Every limit, in whole CPUs, set by the cgroups of a /proc entry and by their ancestors."""
     for folder in _cgroup_folders(process, {"cpu", "cpuset"}):

@@ -87,6 +87,7 @@ class Learner:
     def _start(self, connection: Connection, stack: ExitStack, starting: ExitStack) -> None:
         setup, config, progress = self._setup, self._config, self._progress
         after_the_cluster = stack.enter_context(ExitStack())
+        stack.enter_context(process.reusing_memory())
         with ThreadPoolExecutor(1, "xcluster-import") as importer:
             if setup.algorithm_class.uses_torch:
                 # It loads while this thread waits for the cluster. If that fails, the next import says why.

@@ -84,6 +84,8 @@ class Setup:
             *described.remarks,
         ):
             note(remark)
+        if config.precision != "float32" and not (self.blueprint.custom or self.blueprint.encoder.images):
+            note("precision has no effect here: it is for a CNN or a custom_model")
         if self.blueprint.masks.misfit:
             note(f"{self.blueprint.masks.misfit}, so it is not applied")
 

@@ -18,6 +18,7 @@ from xcluster.rl.envs.actions import Decoder
 from xcluster.rl.models.blueprint import Blueprint, Network
 from xcluster.rl.models.distributions import Kind
 from xcluster.rl.models.filters import Moments, scale_rewards
+from xcluster.rl.notes import note
 from xcluster.rl.sampling.rollouts import Rollout, by_environment, starts_of
 
 if TYPE_CHECKING:
@@ -79,10 +80,12 @@ class Algorithm(ABC):
         self._built = {name for name, value in vars(self).items() if value is not None}
 
     def _make_network(self) -> None:
-        from xcluster.rl.models.device import Device
+        from xcluster.rl.models.device import Device, has_bfloat16
         from xcluster.rl.models.networks import TorchNetwork
 
         self.device = self._device = Device.choose(self.config.device)
+        if self.config.precision == "bfloat16" and not has_bfloat16(self.device.name):
+            note("this processor has no bfloat16, so the learner uses float32")
         self.network = self._torch = TorchNetwork(self.blueprint, self.config.seed, self.device)
         self.module = self._torch.module
 

@@ -6,8 +6,9 @@ from xcluster.rl.algorithms.a2c import A2C
 from xcluster.rl.algorithms.appo import APPO
 from xcluster.rl.algorithms.base import Algorithm
 from xcluster.rl.algorithms.dqn import DQN
-from xcluster.rl.algorithms.in_numpy.off_policy import NumpyDQN, NumpySAC
+from xcluster.rl.algorithms.in_numpy.dqn import NumpyDQN
 from xcluster.rl.algorithms.in_numpy.on_policy import NumpyA2C, NumpyAPPO, NumpyPPO
+from xcluster.rl.algorithms.in_numpy.sac import NumpySAC
 from xcluster.rl.algorithms.ppo import PPO
 from xcluster.rl.algorithms.sac import SAC
 from xcluster.rl.models.blueprint import SMALL, Blueprint

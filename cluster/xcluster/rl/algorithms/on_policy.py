@@ -116,7 +116,7 @@ class OnPolicy(Algorithm):
         """One gradient step on some whole sequences of the batch. Gives metrics if asked to measure."""
         network, length = self._torch, len(self._batch.starts) // len(self._batch.memories)
         index = self.tensor(rows)
-        observations = {key: every[index] for key, every in self._observations.items()}
+        observations = {key: every.index_select(0, index) for key, every in self._observations.items()}
         actions, old_log_probs, old_values, advantages, returns = (column[index] for column in self._columns)
         memory = self._memories[self.tensor(rows[::length] // length)] if self.config.lstm else self._memories
         segments = network.segments(self._batch.starts[rows], length) if self.config.lstm else None

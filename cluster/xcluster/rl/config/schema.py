@@ -81,6 +81,7 @@ class Config:
     custom_model_kwargs: dict[str, Any] = setting({}, parsers.keywords)
 
     device: str = setting("auto", choice("auto", "cpu", "cuda", gpu="cuda"))
+    precision: str = setting("float32", choice("float32", "bfloat16", fp32="float32", bf16="bfloat16"))
     threads: int | None = setting(None, optional(whole(1, 1024)))
     fast_path: bool = setting(True, flag)
     replay_check: bool = setting(True, flag)

@@ -28,7 +28,7 @@ def own_vector(recipe: Recipe, lanes: int) -> Vector | None:
     if _package(spec.entry_point) != _package(spec.vector_entry_point) or _package(spec.entry_point) == "ale_py":
         return None
     limits = {"max_episode_steps": recipe.max_episode_steps} if recipe.max_episode_steps else {}
-    options = limits | recipe.kwargs
+    options: dict[str, Any] = limits | recipe.kwargs
     try:
         for seed, trial in enumerate([options, options | {"max_episode_steps": _SHORT_LIMIT}]):
             with closing(gymnasium.make(spec, **trial)) as single, closing(_make(spec, 1, trial)) as vector:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 
 import torch
 
+from xcluster.host.capacity import cpu_has_bfloat16
 from xcluster.rl.arrays import Array
+
+
+@functools.cache
+def has_bfloat16(device: str) -> bool:
+    """In hardware. Without that, it is far slower than float32."""
+    return torch.cuda.is_bf16_supported() if device == "cuda" else cpu_has_bfloat16()
 
 
 class Device:

@@ -118,32 +118,13 @@ def initial_critics(blueprint: Blueprint, seed: int) -> Arrays:
 
 
 class Critics:
-    """Two estimates of a continuous action's value. `forward` gives each one's activations."""
+    """Two estimates of a continuous action's value. Each twin may be used by a thread of its own."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         shapes, activation = _critic_shapes(blueprint), blueprint.config.activation
-        self.weights, self._gradient = Weights(shapes), Weights(shapes)
-        self._twins = [Tower(self.weights, self._gradient, activation, f"bodies.{n}", f"heads.{n}") for n in range(2)]
-        self._first_action = blueprint.encoder.width
+        self.weights, self.gradient = Weights(shapes), Weights(shapes)
+        self.twins = [Tower(self.weights, self.gradient, activation, f"bodies.{n}", f"heads.{n}") for n in range(2)]
 
-    def forward(self, vectors: Array, actions: Array) -> tuple[Array, list[list[Array]]]:
-        """The values as (2, rows), and each twin's activations."""
-        both = np.concatenate([vectors, actions], 1).T
-        activations = [twin.forward(both) for twin in self._twins]
-        return np.concatenate([each[-1] for each in activations]), activations
-
-    def backward(self, activations: list[list[Array]], by_value: Array) -> Array:
-        """The flat gradient, which the next call overwrites. Uses up the activations."""
-        for twin, own, by_own in zip(self._twins, activations, by_value, strict=True):
-            twin.backward(own, by_own[None])
-        return self._gradient.flat
-
-    def lower(self, vectors: Array, actions: Array) -> tuple[Array, Array]:
-        """Each row's lower value, and its derivative by the action."""
-        values, activations = self.forward(vectors, actions)
-        lower, by_action = values.argmin(0), np.empty_like(actions)
-        for index, (twin, own) in enumerate(zip(self._twins, activations, strict=True)):
-            rows = np.flatnonzero(lower == index)
-            by_input = twin.by_input([each.take(rows, 1) for each in own], np.ones((1, len(rows)), np.float32))
-            by_action[rows] = by_input[self._first_action :].T
-        return values.min(0), by_action
+    @staticmethod
+    def inputs(vectors: Array, actions: Array) -> Array:
+        return np.concatenate([vectors, actions], 1).T

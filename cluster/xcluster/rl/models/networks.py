@@ -18,7 +18,7 @@ from xcluster.rl.arrays import Array, Arrays
 from xcluster.rl.config import user_code
 from xcluster.rl.envs.observations import VECTOR
 from xcluster.rl.models.blueprint import Blueprint, Inference
-from xcluster.rl.models.device import Device
+from xcluster.rl.models.device import Device, has_bfloat16
 from xcluster.rl.models.distributions import HALF_LOG_2PI, Distribution, Gaussian, Mixed
 from xcluster.rl.models.mlp import HEAD_GAINS, HIDDEN_GAIN, initial_critics, initial_weights
 
@@ -50,7 +50,7 @@ def _cnn(channels: int, height: int, width: int) -> nn.Module:
     large = min(height, width) >= 36
     layers: list[nn.Module] = []
     for filters, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1), (32, 3, 2)]:
-        layers += [_initialized(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU()]
+        layers += [_initialized(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)]
         channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
     features = _initialized(nn.Linear(channels * height * width, 512 if large else 128))
     return nn.Sequential(*layers, nn.Flatten(), features, nn.ReLU())
@@ -66,9 +66,7 @@ class Features(nn.Module):
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         if not self.cnns:
             return observations[VECTOR]
-        # Convolutions on a CPU are much faster with the channels last.
-        images = {key: observations[key].contiguous(memory_format=torch.channels_last) for key in self.cnns}
-        return torch.cat([observations[VECTOR], *(cnn(images[key]) for key, cnn in self.cnns.items())], 1)
+        return torch.cat([observations[VECTOR], *(cnn(observations[key]) for key, cnn in self.cnns.items())], 1)
 
 
 class CustomFeatures(nn.Module):
@@ -138,7 +136,9 @@ class Reader(nn.Module):
 
     def read_with(self, blueprint: Blueprint) -> Any:
         """Make the modules for that. Gives their result for two blank observations."""
-        self._images = blueprint.encoder.images
+        self._images, self._is_lowered = blueprint.encoder.images, blueprint.config.precision == "bfloat16"
+        # Convolutions on a CPU are much faster with the channels last, but a user's module may rely on the usual order.
+        self._has_channels_last = blueprint.custom is None
         try:
             self.features = (CustomFeatures if blueprint.custom else Features)(blueprint)
             with torch.no_grad():
@@ -150,9 +150,18 @@ class Reader(nn.Module):
             raise InputError(f"cannot use custom_model: {user_code.describe(error)}") from error
 
     def read(self, observations: dict[str, Tensor]) -> Any:
-        return self.features(
-            observations | {key: observations[key] / image.white for key, image in self._images.items()}
-        )
+        scaled = {key: self._scaled(observations[key], image.white) for key, image in self._images.items()}
+        if not (self._is_lowered and self.training and has_bfloat16(kind := observations[VECTOR].device.type)):
+            return self.features(observations | scaled)
+        # What follows stays in float32, since values and probability ratios need more than three digits.
+        with torch.autocast(kind, torch.bfloat16):
+            result = self.features(observations | scaled)
+        return tuple(part.float() for part in result) if isinstance(result, tuple) else result.float()
+
+    def _scaled(self, images: Tensor, white: int) -> Tensor:
+        if self._has_channels_last:
+            images = images.contiguous(memory_format=torch.channels_last)
+        return images / white if images.is_floating_point() else images.float().div_(white)
 
 
 class ActorCritic(Reader):

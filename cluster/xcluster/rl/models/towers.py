@@ -59,6 +59,12 @@ def _ones(rows: int) -> Array:
     return np.ones((rows, 1), np.float32)
 
 
+@functools.lru_cache(8)
+def _zeros(rows: int) -> Array:
+    """`np.maximum` is twice as fast with these as with a plain 0."""
+    return np.zeros(rows, np.float32)
+
+
 class Tower:
     """The layers whose names have these prefixes.
 
@@ -71,10 +77,10 @@ class Tower:
 
     def forward(self, inputs: Array) -> list[Array]:
         """The activations, from the input to the output."""
-        activations = [inputs]
+        activations, zeros = [inputs], _zeros(inputs.shape[1])
         for weight, bias in self._layers:
             if len(activations) > 1:
-                np.tanh(inputs, out=inputs) if self._tanh else np.maximum(inputs, 0, out=inputs)
+                np.tanh(inputs, out=inputs) if self._tanh else np.maximum(inputs, zeros, out=inputs)
             inputs = weight.dot(inputs)
             inputs += bias
             activations.append(inputs)

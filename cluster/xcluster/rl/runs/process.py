@@ -1,8 +1,10 @@
-"""What a run changes in its own process, and puts back: signal handlers, thread counts and seeds."""
+"""What a run changes in its own process, and puts back: signal handlers, thread counts, malloc and seeds."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import platform
 import random
 import signal
 import sys
@@ -13,6 +15,9 @@ from typing import Any
 
 import numpy as np
 import threadpoolctl
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_HEAP_BLOCK, _KEPT_BYTES = 32 * 2**20, 512 * 2**20
 
 
 class DeferredSignals:
@@ -70,6 +75,24 @@ def numeric_libraries(threads: int | None, uses_torch: bool) -> Iterator[None]:
 def _thread_pools(modules: int) -> Any:
     """Finding them takes longer than a small iteration, and only an import brings another."""
     return threadpoolctl.ThreadpoolController()
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Or glibc hands each gradient step's arrays back to the kernel, and the next step waits for cleared pages.
+
+    Its limits cannot be read, so afterwards they are those that it settles on in any program with large arrays.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+    mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    try:
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_HEAP_BLOCK)
 
 
 class TorchDraws:
