@@ -5,7 +5,9 @@ import concurrent.futures
 import contextlib
 import os
 import random
+import resource
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -43,6 +45,16 @@ def log_class():
 
         def fail(self):
             raise KeyError("lost")
+
+        def note(self):
+            class NotesItsLoader:
+                def __reduce__(self):
+                    return threading.get_ident, ()
+
+            return NotesItsLoader()
+
+        def use_up_descriptors(self):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
         def queue(self):
             return xcluster.Queue()
@@ -101,6 +113,16 @@ def test_a_handle_in_a_result_stays_usable(log):
     queue = lone(log, "queue").result()
     queue.put(1)
     assert queue.get() == 1
+
+
+def test_a_result_that_runs_code_to_load_is_loaded_where_no_signal_comes(log):
+    assert all(lone(log, "note").result() != threading.get_ident() for _ in range(20))
+
+
+def test_calls_go_on_in_a_process_that_has_no_descriptor_left(log):
+    log.use_up_descriptors().result()
+    for number in range(1000):
+        assert log.add(number).result() == number
 
 
 def test_it_finishes_though_nobody_waits_for_its_result(log):
@@ -189,13 +211,17 @@ def test_an_interrupt_at_any_point_loses_no_answer_and_repeats_no_call(log):
     assert set(items) >= set(made)
 
 
-def test_a_signal_handler_can_call_the_handle_that_it_interrupts(log):
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_signal_handler_can_call_the_handle_that_it_interrupts(log, is_queued):
     inner = []
     lone(log, "pid").result()
-    with alarms(lambda: inner.append(log.add("inner"))) as set_alarm:
+    with alarms(lambda: inner.append(log.add("inner").result(30))) as set_alarm:
         for round_number in range(500):
             set_alarm()
             while len(inner) == round_number:
-                assert log.add("outer").result(30) == "outer"
-            assert inner[-1].result(30) == "inner"
+                future = log.add("outer")
+                if is_queued:
+                    future.done()  # which ends the shortcut
+                assert future.result(30) == "outer"
+    assert inner == ["inner"] * 500
     assert log.all().result().count("inner") == 500

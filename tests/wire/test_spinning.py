@@ -16,6 +16,11 @@ def test_it_never_looks_while_no_core_is_spare():
     assert not any(spinner.spin() for _ in range(1000))
 
 
+def test_it_ends_though_the_clock_stands_still(monkeypatch):
+    monkeypatch.setattr("xcluster.wire.spinning.perf_counter", lambda: 1.0)
+    assert Spinner(list, lambda: True).spin() is None
+
+
 def test_waits_that_outlast_it_make_it_rare_and_one_success_brings_it_back():
     looks, ready = [], []
     spinner = Spinner(lambda: looks.append(wait) or ready, lambda: True)

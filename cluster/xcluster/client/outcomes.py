@@ -66,7 +66,7 @@ def unpicklable(
     return explain.serialization_error(f"cannot send the arguments of {what}: {reason}", "argument", "pickle")
 
 
-def loads_now(frame: Frame) -> bool:
+def _loads_now(frame: Frame) -> bool:
     try:
         pickle.loads(frame.body, buffers=frame.buffers)
     except Exception:
@@ -82,7 +82,7 @@ def outcome(frame: Frame, what: str, driver: Driver, endpoint: pb.Endpoint) -> A
         try:
             return pickle.loads(body, buffers=buffers)
         except Exception as error:
-            if loads_now(frame):
+            if _loads_now(frame):
                 raise  # it came from a signal handler
             reason = f"{type(error).__name__}: {error}"
         message = f"cannot load the result of {what}: {reason}"

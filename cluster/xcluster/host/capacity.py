@@ -28,9 +28,15 @@ def cpu_capacity() -> int:
 def runnable_threads() -> float:
     """On the whole machine, at this moment. Infinity where the system does not say."""
     try:
-        with open("/proc/loadavg", "rb", buffering=0) as file:
-            return int(file.read(128).split()[3].partition(b"/")[0])
-    except (FileNotFoundError, PermissionError):
+        # Not `open`: this runs in the midst of users' calls, and their tests often replace that.
+        descriptor = os.open("/proc/loadavg", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 128).split()[3].partition(b"/")[0])
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno is None:  # a TimeoutError from the user's alarm handler
+            raise
         return math.inf
 
 

@@ -12,6 +12,7 @@ from xcluster.host import capacity
 SPIN_SECONDS = 200e-6
 MAX_SKIPS = 255
 
+_MAX_LOOKS = 1000  # in one spin, since a library for tests may have stopped the clock
 _TRUST_SECONDS = 0.005  # in one look at the machine's load
 
 Events = list[tuple[int, int]]
@@ -44,6 +45,7 @@ class Spinner(Backoff):
     def __init__(self, look: Callable[[], Events], may_spin: Callable[[], bool] = has_spare_core) -> None:
         """`look` gives what is ready, and does not wait."""
         super().__init__()
+        _cores()  # now, while a file can surely be opened
         self._look, self._may_spin, self._trusted_until = look, may_spin, 0.0
 
     def spin(self) -> Events | None:
@@ -58,10 +60,12 @@ class Spinner(Backoff):
                 return None
             self._trusted_until = now + _TRUST_SECONDS
         look, deadline = self._look, now + SPIN_SECONDS
-        while not (ready := look()):
+        for _ in range(_MAX_LOOKS):
+            if ready := look():
+                self.penalty = 0
+                return ready
             if perf_counter() > deadline:
-                self.fail()
-                return None
+                break
             os.sched_yield()  # The peer may be waiting for this very core.
-        self.penalty = 0
-        return ready
+        self.fail()
+        return None

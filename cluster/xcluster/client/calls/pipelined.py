@@ -65,6 +65,7 @@ class PipelinedChannel(Channel):
         self._refunded = 0  # written by the thread
         self._held_back = False
         self._is_woken = False  # The thread will look at the inbox before it sleeps.
+        self._is_waking = False  # For a signal handler that calls before the interrupted caller has woken it.
         self._shortcut: Shortcut | None = None
         self._lone_calls = 0
         self._lending = Backoff()
@@ -111,9 +112,10 @@ class PipelinedChannel(Channel):
                 self._inbox.append(call)
                 if self._thread is None:
                     self._start(build=False)
-                elif not self._is_woken:
-                    self._is_woken = True
+                elif self._is_waking or not self._is_woken:
+                    self._is_waking = self._is_woken = True
                     self._wake()
+                    self._is_waking = False
             except BaseException:
                 self._wake()
                 raise

@@ -9,14 +9,15 @@ From that record the handle's thread can always finish the call.
 from __future__ import annotations
 
 import functools
+import io
 import pickle
 import select
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from xcluster.client import outcomes
 from xcluster.client.calls.future import FINISHED, RUNNING, Future
 from xcluster.client.session.routes import is_from_socket
 from xcluster.wire.caller import ActorConnection
@@ -30,8 +31,20 @@ TICK_MS = 2  # A shortcut ends after this long with no new call.
 _HEADER_BYTES, _pack_header, _unpack_header = HEADER.size, HEADER.pack, HEADER.unpack_from
 _send, _receive = socket.socket.send, socket.socket.recv
 _PEEK_BYTES, _PEEK = _HEADER_BYTES + MAX_SIMPLE_BYTES, int(socket.MSG_PEEK)
-# In a pickle. An interrupted load is done again, and a handle that was loaded twice would give its actor back early.
-_HANDLE = b"\x8c\x06handle"
+_OF_NUMPY = {("xcluster.wire.names", "array"), ("numpy", "dtype"), ("numpy._core.multiarray", "scalar")}
+
+
+class _NotPlain(Exception):
+    pass
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """Other classes may import a module or run the user's code, which a signal or a timeout must not cut short."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _OF_NUMPY or module not in sys.modules or "numpy" not in sys.modules:
+            raise _NotPlain
+        return super().find_class(module, name)
 
 
 class _MadeOnUse:
@@ -65,6 +78,9 @@ class LoneFuture(Future[Any]):
         if self._state is not FINISHED:
             self._shortcut.close()
             super()._wait(timeout)
+
+
+LoneFuture.__name__ = "Future"  # in messages
 
 
 class Trip(NamedTuple):
@@ -130,7 +146,7 @@ class Shortcut:
         return future
 
     def collect(self, future: LoneFuture) -> None:
-        """Finish the future, if a small result for it comes within a tick."""
+        """Finish the future, if a small result of plain data comes within a tick."""
         trip = self._trips.get(future)
         if trip is None or not self._open:
             return
@@ -143,19 +159,15 @@ class Shortcut:
                 return
             raise
         size = len(reply) - _HEADER_BYTES
-        if size < 0 or _unpack_header(reply) != (size, trip.number, RESULT, 0) or _HANDLE in reply:
+        if size < 0 or _unpack_header(reply) != (size, trip.number, RESULT, 0):
+            return
+        try:
+            result = _PlainUnpickler(io.BytesIO(reply[_HEADER_BYTES:])).load()
+        except _NotPlain:
             return
         with self._lock:
             trip.received.extend(map(_receive, trip.permit, (len(reply),)))
-            if not self._open or future._state is FINISHED:
-                return
-            try:
-                result = pickle.loads(reply[_HEADER_BYTES:])
-            except Exception:
-                if trip.reply and outcomes.loads_now(trip.reply):
-                    raise  # it came from a signal handler
-                return  # The handle's thread explains it.
-            if self._open:
+            if self._open and future._state is not FINISHED:
                 future._result = result
                 future._state = FINISHED
                 self._trips.pop(future, None)
