@@ -32,9 +32,9 @@ SECTIONS = {
     "memory": ("on", "memory", ACTOR_SYSTEMS, 1),
     "torch": ("on", "torch_actors", ("xcluster", "ray"), 2),
     "share": ("share", "share", ("xcluster", "ray"), 3),
-    "ppo-rate": ("train", "ppo_rate", (*TRAINERS, "ray"), 3),
+    "ppo-rate": ("train", "ppo_rate", (*TRAINERS, "ray", "puffer"), 3),
     "ppo-target": ("train", "ppo_target", TRAINERS, 5),
-    "ppo-wide": ("train", "ppo_wide", TRAINERS, 3),
+    "ppo-wide": ("train", "ppo_wide", (*TRAINERS, "puffer"), 3),
     "ppo-widest": ("train", "ppo_widest", TRAINERS, 3),
     "pong": ("train", "pong", ("xcluster", "sb3", *["bfloat16"] * cpu_has_bfloat16()), 3),
     "dqn": ("train", "dqn", TRAINERS, 3),
@@ -146,6 +146,7 @@ def main():
             prefix, workload, systems, rounds = SECTIONS[section]
             systems = ("xcluster", "earlier") if arguments.against else systems
             systems = [name for name in systems if name in ("xcluster", *(arguments.only or systems))]
+            systems = [name for name in systems if name != "puffer" or (arguments.envs / name).exists()]
             for round_number in range(arguments.rounds or rounds):
                 for system in systems[:: -1 if round_number % 2 else 1]:
                     script = SCRIPTS / f"{prefix}_{SCRIPT_OF.get(system, system)}.py"
