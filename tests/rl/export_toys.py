@@ -67,3 +67,12 @@ class Branching(Plain):
 class Noisy(Plain):
     def forward(self, observations):
         return super().forward(observations + 5 * torch.randn_like(observations))
+
+
+class Viewing(torch.nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.convolution = torch.nn.Conv2d(3, 2, 3)
+
+    def forward(self, images):
+        return self.convolution(images).view(len(images), -1)

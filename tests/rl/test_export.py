@@ -169,6 +169,7 @@ def test_custom_models_with_and_without_their_own_heads(shaken, tmp_path):
     cue = toys.Cue("dict", "dict")
     compare(shaken(cue.observation_space, cue.action_space, custom_model=export_toys.OwnHeads), tmp_path)
     compare(shaken(toys.box(3), toys.box(2), custom_model=toy_models.Features, hidden=[8]), tmp_path)
+    compare(shaken(toys.Cue("image").observation_space, toys.box(2), custom_model=export_toys.Viewing), tmp_path)
 
 
 @pytest.mark.long

@@ -34,7 +34,13 @@ class Unlimited(CartPoleVectorEnv):
         super().__init__(num_envs)
 
 
-class Talkative(CartPoleVectorEnv):
+class Mixing(CartPoleVectorEnv):
+    def step(self, action):
+        observations, rewards, *rest = super().step(action)
+        return observations, rewards + (self.num_envs > 1) * observations[:, 1].sum(), *rest
+
+
+class Masking(CartPoleVectorEnv):
     def step(self, action):
         return *super().step(action)[:4], {"action_mask": np.ones((self.num_envs, 2))}
 
@@ -47,13 +53,13 @@ class Broken(CartPoleVectorEnv):
 class Spoiling(CartPoleVectorEnv):
     def step(self, action):
         observations, rewards, *rest = super().step(action)
-        return observations, rewards * (np.nan if self.num_envs > 1 else 1), *rest
+        return observations, rewards * (np.nan if self.num_envs > 1 and self.steps.max() > 1 else 1), *rest
 
 
 @pytest.fixture
 def registered(monkeypatch):
-    def register(vector, single=Single):
-        spec = EnvSpec("Poles-v0", single, vector_entry_point=vector, max_episode_steps=500)
+    def register(vector):
+        spec = EnvSpec("Poles-v0", Single, vector_entry_point=vector, max_episode_steps=500)
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
         return spec.id
 
@@ -74,8 +80,7 @@ def following(observation, action, gravity=9.8):
 def test_every_step_and_episode_is_one_that_the_single_environment_would_give(limit):
     bench = Bench("CartPole-v1", max_episode_steps=limit, **WIDE)
     rollouts = [bench.sample() for _ in range(3)]
-    assert bench.sampler._copies._lanes
-    assert limit == 5 or in_lanes(bench) > 16
+    assert in_lanes(bench) > 16
     seen = np.concatenate([rollout.observations["vector"] for rollout in rollouts])
     fields = ("actions", "rewards", "ends", "next_values")
     actions, rewards, ends, next_values = (
@@ -118,11 +123,29 @@ def test_a_replay_buffer_gets_what_followed_each_step():
     np.testing.assert_allclose(drawn.next_observations["vector"][drawn.goes_on], expected[drawn.goes_on], atol=1e-5)
 
 
-@pytest.mark.parametrize("vector", [Alike, Heavier, Unlimited, Talkative, Broken, CartPoleVectorEnv])
-def test_only_one_that_plays_alike_and_comes_from_the_same_package_is_used(registered, vector):
-    bench = Bench(registered(vector), **WIDE)
+@pytest.mark.parametrize(
+    ("vector", "remark"),
+    [
+        (Alike, "episodes run in Alike"),
+        (Heavier, "its observation differed"),
+        (Unlimited, "its truncation differed"),
+        (Mixing, "the reward of one copy depends on the actions of the others"),
+        (Broken, "raised RuntimeError"),
+        (None, "it has no vector_entry_point"),
+    ],
+)
+def test_another_packages_class_is_used_only_if_asked_for_and_if_it_plays_alike(registered, vector, remark):
+    unasked, asked = (Bench(registered(vector), vectorize=flag, **WIDE) for flag in (False, True))
+    assert not unasked.sample().remarks
+    assert not in_lanes(unasked)
+    assert remark in asked.sample().remarks[0]
+    assert bool(in_lanes(asked)) == (vector is Alike)
+
+
+def test_a_changed_copy_of_cartpoles_registration_does_not_get_its_vector_class(registered):
+    bench = Bench(registered(gymnasium.spec("CartPole-v1").vector_entry_point), **WIDE)
     bench.sample()
-    assert bool(in_lanes(bench)) == (vector is Alike)
+    assert not in_lanes(bench)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +177,10 @@ def test_a_call_that_changes_the_environments_holds_for_every_later_step():
         np.testing.assert_allclose(seen[time + 1, slot], observation, atol=1e-5)
 
 
-def test_a_bad_reward_in_a_lane_stops_the_run(registered):
-    error = Bench(registered(Spoiling), **WIDE).sample()
+@pytest.mark.parametrize(
+    ("vector", "message"), [(Spoiling, "the reward is not a finite number"), (Masking, "needs vectorize=false")]
+)
+def test_what_a_lane_cannot_be_learned_from_stops_the_run(registered, vector, message):
+    error = Bench(registered(vector), vectorize=True, **WIDE).sample()
     assert isinstance(error, XClusterError)
-    assert "the reward is not a finite number" in str(error)
+    assert message in str(error)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from rl import toys
+from rl.export_toys import Viewing
 from rl.helpers import SMALL, Bench, flat, latest
 from xcluster import rl
 from xcluster.rl.models import device
@@ -20,15 +21,6 @@ def processor(monkeypatch):
 
     yield has_bfloat16
     device.has_bfloat16.cache_clear()
-
-
-class Viewing(torch.nn.Module):
-    def __init__(self, observation_space, action_space):
-        super().__init__()
-        self.convolution = torch.nn.Conv2d(3, 2, 3)
-
-    def forward(self, images):
-        return self.convolution(images).view(len(images), -1)
 
 
 def scores(**settings):

@@ -84,6 +84,7 @@ class Config:
     precision: str = setting("float32", choice("float32", "bfloat16", fp32="float32", bf16="bfloat16"))
     threads: int | None = setting(None, optional(whole(1, 1024)))
     fast_path: bool = setting(True, flag)
+    vectorize: bool = setting(False, flag)
     replay_check: bool = setting(True, flag)
     checkpoint_every: int | None = setting(None, optional(whole()))
     checkpoint_iterations: int | None = setting(None, optional(whole(0)))

@@ -54,7 +54,8 @@ class WholePolicy(nn.Module):
         for part, value in zip(encoder.parts, observations, strict=True):
             if part.key != VECTOR:
                 ordered = value.permute(0, *(axis + 1 for axis in part.axes)) if part.axes else value
-                encoded[part.key] = ordered.float().reshape(-1, *encoder.images[part.key].shape)
+                # In the order of memory that training gives them, since a user's module may `view` them.
+                encoded[part.key] = ordered.float().reshape(-1, *encoder.images[part.key].shape).contiguous()
             elif width := math.prod(part.shape):
                 flat = value.reshape(-1, width)
                 columns.append(_one_hot(part, flat) if part.one_hot else flat.float())

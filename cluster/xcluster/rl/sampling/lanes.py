@@ -19,6 +19,7 @@ class Moved(NamedTuple):
     slots: Array
     observations: Array
     rewards: Array
+    info: dict[str, Any]  # of all lanes
 
 
 class Ended(NamedTuple):
@@ -44,11 +45,16 @@ class Lanes:
         self._totals, self._lengths = np.zeros(count), np.zeros(count, int)
         self._resets_next = np.zeros(0, int)
         self._fresh: list[int] = []
+        self.lent_count = 0
 
     def lend(self, slot: int) -> Any:
         """The first observation of the slot's next episode, or None if no lane begins one now."""
+        if not self.lent_count:  # as when all episodes have one length, and so no lane is ever a step ahead
+            self._observations = self.vector.reset()[0]
+            self._fresh, self._resets_next = list(range(len(self._slots))), self._resets_next[:0]
         if not self._fresh:
             return None
+        self.lent_count += 1
         lane = self._fresh.pop()
         self._slots[lane], self._totals[lane], self._lengths[lane] = slot, 0, 0
         return self._observations[lane]
@@ -63,7 +69,7 @@ class Lanes:
         lanes = np.flatnonzero(self._slots >= 0)
         slots = self._slots[lanes]
         self._actions[lanes] = actions[slots]
-        self._observations, rewards, terminated, truncated, _ = self.vector.step(self._actions.copy())
+        self._observations, rewards, terminated, truncated, info = self.vector.step(self._actions.copy())
         self._totals += rewards
         self._lengths += 1
         self._fresh, self._resets_next = self._resets_next.tolist(), np.flatnonzero(terminated | truncated)
@@ -71,4 +77,5 @@ class Lanes:
         columns = (column[over].tolist() for column in (self._slots, self._totals, self._lengths, terminated))
         ended = list(map(Ended, *columns))
         self._slots[over] = -1
-        return Moved(slots, self._observations[lanes], rewards[lanes]), ended
+        self.lent_count -= len(over)
+        return Moved(slots, self._observations[lanes], rewards[lanes], info), ended

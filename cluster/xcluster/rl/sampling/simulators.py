@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 
+from xcluster import InputError
 from xcluster.rl.arrays import Array, Arrays
 from xcluster.rl.envs import wrapper_statistics
 from xcluster.rl.envs.atari import LIFE_LOST
 from xcluster.rl.envs.observations import MASK, VECTOR
-from xcluster.rl.envs.own_vector import own_vector
+from xcluster.rl.envs.own_vector import Unfit, is_known, own_vector
 from xcluster.rl.envs.recipes import reset, step
 from xcluster.rl.envs.steps import BadStep, checked_reward
 from xcluster.rl.results import Episode
@@ -48,19 +49,31 @@ class Simulators(Copies):
     def open(self, seeds: list[int], statistics: Arrays, calls: Sequence[EnvCall]) -> None:
         super().open(seeds, statistics, calls)
         self._encoder.check_finite(self.current)
-        if self._suits_lanes() and not calls:
-            recipe = self._plan.recipe.find()
-            with self._watchdog.making():
-                if vector := own_vector(recipe, LANES_PER_SLOT * len(seeds)):
-                    self._lanes = Lanes(vector, int(self._seeds.spawn(1)[0].generate_state(1)[0]))
-                    name = type(vector).__name__
-                    self.remarks["lanes"] = f"episodes run in {name}, which matched {self._name} in a trial"
+        config = self._plan.blueprint.config
+        if config.vectorize or (config.fast_path and len(seeds) >= FEWEST_SLOTS and is_known(self._plan.recipe.find())):
+            try:
+                self._open_lanes(has_had_calls=bool(calls))
+            except Unfit as reason:
+                if config.vectorize:
+                    self.remarks["lanes"] = f"the vector class of {self._name} is not used: {reason}"
 
-    def _suits_lanes(self) -> bool:
-        blueprint, config = self._plan.blueprint, self._plan.blueprint.config
-        is_one_array = isinstance(blueprint.observation_space, Box) and not self._encoder.images
-        needs_each_copy = self.restarts or self._plan.is_paced or self.info or config.legacy
-        return config.fast_path and config.envs_each >= FEWEST_SLOTS and is_one_array and not needs_each_copy
+    def _open_lanes(self, has_had_calls: bool) -> None:
+        plan, config = self._plan, self._plan.blueprint.config
+        is_one_array = isinstance(plan.blueprint.observation_space, Box) and not self._encoder.images
+        obstacles = {
+            "observations other than one Box of numbers need": not is_one_array,
+            "on_episode, log_info and a mask in info need": plan.send_info or self.info or self.info_masks is not None,
+            "on_env_error=restart needs": self.restarts,
+            "APPO needs": plan.is_paced,
+            "call_envs needs": has_had_calls,
+            "a run that xcluster 0.1.0 began needs": config.legacy,
+        }
+        for obstacle in (text for text, is_there in obstacles.items() if is_there):
+            raise Unfit(f"{obstacle} single environments")
+        with self._watchdog.making():
+            vector = own_vector(plan.recipe.find(), LANES_PER_SLOT * config.envs_each)
+            self._lanes = Lanes(vector, int(self._seeds.spawn(1)[0].generate_state(1)[0]))
+        self.remarks["lanes"] = f"episodes run in {type(vector).__name__}, the vector class of {self._name}"
 
     def _begin_next(self, slot: int) -> None:
         if self._lanes and (observation := self._lanes.lend(slot)) is not None:
@@ -72,10 +85,12 @@ class Simulators(Copies):
 
     def step_lanes(self, actions: Any, rewards: Array) -> list[tuple[int, Outcome]]:
         """Step the slots that are not single, and write their rewards. Gives those whose episodes ended."""
-        if self._lanes is None:
+        if self._lanes is None or not self._lanes.lent_count:
             return []
         self._watchdog.calls += 1
         moved, endings = self._lanes.step(np.asarray(actions))
+        if self._reads_info_masks and (MASK in moved.info or self.info_masks is not None):
+            raise InputError(f"{self._name} gives an {MASK} in its info, which needs vectorize=false")
         self.current[VECTOR][moved.slots] = moved.observations.reshape(-1, self._encoder.width)
         self._encoder.check_finite(self.current)
         rewards[moved.slots] = moved.rewards
