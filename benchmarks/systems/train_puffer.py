@@ -55,8 +55,9 @@ torch.manual_seed(SEED)
 torch.set_num_threads(1)  # the fastest for so little arithmetic
 envs = vector.make(Cartpole, env_kwargs={"num_envs": settings["envs"]}, backend=vector.PufferEnv, seed=SEED)
 trainer, meter, is_going = pufferl.PuffeRL(config, envs, Policy()), Meter(), True
+lengths = []
 while is_going:
-    lengths = trainer.evaluate()["episode_length"][-20:]
+    lengths = trainer.evaluate()["episode_length"][-20:] or lengths  # It forgets them whenever it prints.
     trainer.train()
     is_going = meter(trainer.global_step, sum(lengths) / max(len(lengths), 1))
 trainer.utilization.stop()  # a thread that would keep the process alive

@@ -31,6 +31,7 @@ TICK_MS = 2  # A shortcut ends after this long with no new call.
 _HEADER_BYTES, _pack_header, _unpack_header = HEADER.size, HEADER.pack, HEADER.unpack_from
 _send, _receive = socket.socket.send, socket.socket.recv
 _PEEK_BYTES, _PEEK = _HEADER_BYTES + MAX_SIMPLE_BYTES, int(socket.MSG_PEEK)
+_NAMES_A_CLASS = pickle.STACK_GLOBAL[0]
 _OF_NUMPY = {("xcluster.wire.names", "array"), ("numpy", "dtype"), ("numpy._core.multiarray", "scalar")}
 
 
@@ -162,7 +163,8 @@ class Shortcut:
         if size < 0 or _unpack_header(reply) != (size, trip.number, RESULT, 0):
             return
         try:
-            result = _PlainUnpickler(io.BytesIO(reply[_HEADER_BYTES:])).load()
+            body = reply[_HEADER_BYTES:]
+            result = _PlainUnpickler(io.BytesIO(body)).load() if _NAMES_A_CLASS in body else pickle.loads(body)
         except _NotPlain:
             return
         with self._lock:
