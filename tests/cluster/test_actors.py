@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from support.cluster import run_script
 from support.leaks import is_alive
 from support.waiting import wait_until
 from xcluster.operate.operator import Operator
+from xcluster.wire.shared import shared_memory
 
 
 @pytest.fixture(scope="module")
@@ -112,12 +114,18 @@ def test_values_of_every_size_arrive_whole_and_stay_so_while_later_ones_come(Age
 
 
 def test_large_values_on_one_host_go_through_one_reused_segment(Agent):
+    def descriptors():
+        return sum("memfd:xcluster" in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+
     agent = Agent()
+    agent.hear(np.zeros(1))  # Earlier tests and a first call may leave segments, which are not counted.
+    gc.collect()
+    shared_memory.trim()
+    before = descriptors()
     for _ in range(5):
         agent.hear(np.zeros(2**17))
-    descriptors = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
     # The segment's own descriptor, and its mapping's.
-    assert sum("memfd:xcluster" in path for path in descriptors) == 2
+    assert descriptors() == before + 2
 
 
 def test_a_failed_constructor_raises_and_frees_its_slot(Agent, status):

@@ -29,7 +29,8 @@ def test_a_snapshot_survives_json():
     assert Snapshot.from_json(snapshot.to_json()).same_installation(snapshot)
 
 
-def test_a_process_that_is_stuck_in_filling_the_cache_does_not_stop_a_snapshot():
+def test_a_process_that_is_stuck_in_filling_the_cache_does_not_stop_a_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setenv("XCLUSTER_HOME", str(tmp_path))
     before = take_snapshot()
     (turn,) = Path(cache_folder()).glob("turn-*")
     with turn.open() as held:

@@ -46,7 +46,7 @@ def test_the_weights_that_sampled_a_rollout_score_it_as_they_did(settings, limit
 def test_a_step_that_the_policy_has_turned_away_from_counts_for_less():
     bench = Bench(toys.Counter, algo="appo", gamma=0, normalize_advantages=False, env_kwargs={"blind": True})
     rollout = bench.sample()  # each action had a half
-    bench.algorithm.network.parameters.named["policy_head.bias"][:] = np.log([0.9, 0.1])
+    bench.algorithm.network.weights.named["policy_head.bias"][:] = np.log([0.9, 0.1])
     batch = bench.algorithm.batch_of([rollout])
     np.testing.assert_allclose(batch.advantages, np.where(batch.actions[:, 0] == 0, 1, 0.2), atol=1e-5)
 
