@@ -143,11 +143,14 @@ class Copies(ABC):
             with suppress(*Failure):
                 self._envs.pop(slot).close()
             try:
-                return self._open(slot, int(self._seeds.spawn(1)[0].generate_state(1)[0]))
+                return self._open(slot, self._new_seed())
             except Failure as again:
                 refusal = self._described(slot, again)
         both = cause if refusal == cause else f"{cause}\n  and on making it again: {refusal}"
         raise NeedsNewProcess(self._with_hint(slot, both))
+
+    def _new_seed(self) -> int:
+        return int(self._seeds.spawn(1)[0].generate_state(1)[0])
 
     def _with_hint(self, slot: int, cause: str) -> str:
         is_another_copy = slot and not self.steps

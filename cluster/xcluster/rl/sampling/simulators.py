@@ -68,11 +68,11 @@ class Simulators(Copies):
             "call_envs needs": has_had_calls,
             "a run that xcluster 0.1.0 began needs": config.legacy,
         }
-        for obstacle in (text for text, is_there in obstacles.items() if is_there):
+        if obstacle := next((text for text, is_there in obstacles.items() if is_there), None):
             raise Unfit(f"{obstacle} single environments")
         with self._watchdog.making():
             vector = own_vector(plan.recipe.find(), LANES_PER_SLOT * config.envs_each)
-            self._lanes = Lanes(vector, int(self._seeds.spawn(1)[0].generate_state(1)[0]))
+            self._lanes = Lanes(vector, self._new_seed())
         self.remarks["lanes"] = f"episodes run in {type(vector).__name__}, the vector class of {self._name}"
 
     def _begin_next(self, slot: int) -> None:
